@@ -1,0 +1,1 @@
+"""One array or group: selection, plan, read, unpack, decoders and sinks."""

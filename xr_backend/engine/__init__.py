@@ -1,0 +1,1 @@
+"""The xarray side: the entry point, variables and their encoding."""

@@ -1,0 +1,1 @@
+"""The Dask side: layers, selections and names."""

@@ -1,0 +1,112 @@
+"""The settings of one open: keywords first, then `dask.config`, then the defaults here."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+import dask.config
+import numpy as np
+from dask.utils import parse_bytes
+
+from xr_backend.errors import LimitError
+
+
+@dataclass(frozen=True)
+class Limits:
+    """What a store may ask of us. Each is checked before anything is allocated."""
+
+    metadata_bytes: int = 256 * 2**20
+    json_depth: int = 100
+    shard_depth: int = 8
+    dimensions: int = 32
+    chunk_bytes: int = 4 * 2**30
+    index_bytes: int = 256 * 2**20
+
+    def check(self, name: str, value: int, what: str) -> None:
+        """Refuse a `value` above the limit `name`. `what` is a noun phrase for the value."""
+        limit = getattr(self, name)
+        if value > limit:
+            raise LimitError(
+                f"{what} is {value}, above the limit of {limit}. If you trust the store, raise "
+                f"the limit with dask.config.set({{'xr_backend.limits.{name}': {value}}})."
+            )
+
+
+@dataclass(frozen=True)
+class Remote:
+    """How requests to a server are made."""
+
+    concurrency: int = 32  # requests in flight in one process
+    memory_bytes: int = 512 * 2**20  # fetched and not yet decoded, in one process
+    retries: int = 10
+    timeout: float = 30.0  # seconds without a byte before a request is tried again
+    deadline: float = 180.0  # seconds after which a failing request is not tried again
+    forbidden_is_missing: bool = False
+
+
+@dataclass(frozen=True)
+class Options:
+    prototype: Any = "numpy"
+    unpack_dtype: Literal["float32", "float64"] | None = None
+    missing_chunks: Literal["fill", "nan", "warn", "raise"] = "fill"
+    io: Literal["buffered", "mmap", "direct"] = "buffered"
+    chunk_cache: int = 0
+    decompress: Literal["host", "device"] = "host"
+    key_separator: Literal[".", "/"] | None = None  # overrides what v2 metadata says
+    limits: Limits = Limits()
+    remote: Remote = Remote()
+
+    @classmethod
+    def resolve(cls, **keywords: Any) -> Options:
+        """The options for an open that was given `keywords`, where None means not given."""
+        values = _underscored(dask.config.get("xr_backend", None) or {}) | _given(keywords)
+        return _build(cls, values, "")
+
+
+_CHOICES = {
+    "unpack_dtype": ("float32", "float64"),
+    "missing_chunks": ("fill", "nan", "warn", "raise"),
+    "io": ("buffered", "mmap", "direct"),
+    "decompress": ("host", "device"),
+    "key_separator": (".", "/"),
+    "forbidden_is_missing": (False, True),
+}
+_SECTIONS = {"limits": Limits, "remote": Remote}
+
+
+def _given(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in keywords.items() if value is not None}
+
+
+def _underscored(section: Mapping[str, Any]) -> dict[str, Any]:
+    """Dask's configuration takes hyphens and underscores as the same."""
+    return {name.replace("-", "_"): value for name, value in _given(section).items()}
+
+
+def _build(kind: type, values: dict[str, Any], prefix: str) -> Any:
+    known = [field.name for field in fields(kind)]
+    if unknown := sorted(values.keys() - known):
+        raise ValueError(f"xr_backend.{prefix}{unknown[0]} is not a setting. Use one of {known}.")
+    return kind(**{name: _parse(name, value) for name, value in values.items()})
+
+
+def _parse(name: str, value: Any) -> Any:
+    if name == "prototype":
+        return value
+    if name in _SECTIONS:
+        return _build(_SECTIONS[name], _underscored(value), f"{name}.")
+    if name in _CHOICES:
+        if name == "unpack_dtype" and isinstance(value, type | np.dtype):
+            value = np.dtype(value).name
+        if value not in _CHOICES[name]:
+            raise ValueError(f"{name} must be one of {_CHOICES[name]}, not {value!r}.")
+        return value
+    try:
+        number = float(value) if name in ("timeout", "deadline") else parse_bytes(value)
+    except (AttributeError, TypeError, ValueError, OverflowError):
+        number = -1
+    if not number >= 0 or isinstance(value, bool):
+        raise ValueError(f"{name} must be 0 or more, such as 100 or '1GB', not {value!r}.")
+    return number
