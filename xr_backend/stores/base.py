@@ -6,10 +6,17 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Self
 
+import numpy as np
+
 from xr_backend.errors import StoreError
 
 Allocate = Callable[[int], memoryview]
 """Given a size, returns that many writable, page-aligned bytes for a store to read into."""
+
+
+def allocate_plain(size: int) -> memoryview:
+    """Memory for a read that was given no `Allocate`. It is neither cleared nor page-aligned."""
+    return np.empty(size, np.uint8).data
 
 
 class Absent(Exception):
@@ -18,6 +25,9 @@ class Absent(Exception):
 
 class Changed(StoreError):
     """The object was replaced or removed between two reads of it."""
+
+    def __init__(self, message: str = "The object changed while it was being read.") -> None:
+        super().__init__(message)
 
 
 class Reader(ABC):

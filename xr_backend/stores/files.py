@@ -1,0 +1,122 @@
+"""Read one local file through the page cache."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Hashable, Sequence
+from stat import S_ISREG
+
+from xr_backend import tally
+from xr_backend.errors import StoreError
+from xr_backend.stores.base import Absent, Allocate, Changed, Reader, allocate_plain
+
+# Without O_NONBLOCK, opening a FIFO waits for a writer. It does nothing to a regular file.
+_FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_SECOND = 10**9
+
+
+class FileReader(Reader):
+    """It holds the file open, so a replacement by rename leaves it reading the old version."""
+
+    size: int
+    _fd = -1
+    _has_read = False
+
+    def __init__(self, path: str, version: Hashable | None = None) -> None:
+        try:
+            self._fd = os.open(path, _FLAGS)
+            status = os.fstat(self._fd)
+        except (FileNotFoundError, NotADirectoryError):
+            raise _not_there(path, version) from None
+        except OSError as error:
+            self.close()
+            raise failure("open", error) from error
+        if not S_ISREG(status.st_mode):
+            self.close()
+            raise StoreError(f"{path!r} should be a file, but is a folder, a pipe or a device.")
+        self.size = status.st_size
+        self._modified = modified = status.st_mtime_ns
+        found = (status.st_dev, status.st_ino, self.size, modified, status.st_ctime_ns)
+        if version is not None and version != found:
+            self.close()
+            raise Changed()
+        # Timestamps move in ticks, so a second write within a tick leaves them as they were.
+        tick = _SECOND // 20 if modified % _SECOND else 2 * _SECOND
+        if abs(time.time_ns() - modified) > tick:
+            self.version = found
+
+    def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
+        stop = min(stop, self.size)
+        if start >= stop:
+            return memoryview(b"")
+        try:
+            data = self._fetch(start, stop, allocate)
+            if len(data) < stop - start or (self._has_read and self._rewritten()):
+                raise Changed()
+        except Changed:
+            raise
+        except OSError as error:
+            raise failure("read", error) from error
+        self._has_read = True
+        tally.add(requests=1, bytes_read=stop - start)
+        return data
+
+    def read_tail(self, count: int) -> memoryview:
+        return self.read(max(0, self.size - count), self.size)
+
+    def read_all(self, limit: int, allocate: Allocate | None = None) -> memoryview | None:
+        return self.read(0, self.size, allocate) if self.size <= limit else None
+
+    def stat(self) -> None:
+        """Opening the file did it."""
+
+    def close(self) -> None:
+        fd, self._fd = self._fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+    __del__ = close
+
+    def _fetch(self, start: int, stop: int, allocate: Allocate | None) -> memoryview:
+        buffer = (allocate or allocate_plain)(stop - start)
+        done = _preadv(self._fd, [buffer], start)
+        while done < len(buffer):
+            count = _preadv(self._fd, [buffer[done:]], start + done)
+            if not count:
+                return buffer[:done]
+            done += count
+        return buffer
+
+    def _rewritten(self) -> bool:
+        """Whether someone wrote into this very file since it was opened."""
+        status = os.fstat(self._fd)
+        return status.st_mtime_ns != self._modified or status.st_size != self.size
+
+
+def failure(action: str, error: OSError) -> StoreError:
+    what = f" {error.filename!r}" if error.filename else ""
+    result = StoreError(f"Could not {action}{what}: {error.strerror or error}.")
+    result.errno = error.errno
+    return result
+
+
+def _not_there(path: str, version: Hashable | None) -> Exception:
+    if version is not None:
+        return Changed()
+    if os.path.islink(path):
+        return StoreError(f"{path!r} is a link to a file that does not exist. Restore that file.")
+    return Absent(path)
+
+
+_seek_lock = threading.Lock()
+
+
+def _seek_and_read(fd: int, buffers: Sequence[memoryview], offset: int, /) -> int:
+    with _seek_lock, open(fd, "rb", buffering=0, closefd=False) as file:
+        file.seek(offset)
+        return file.readinto(buffers[0]) or 0
+
+
+_preadv = getattr(os, "preadv", _seek_and_read)
