@@ -1,0 +1,146 @@
+"""CuPy blocks. CuPy itself is imported only when one is made."""
+
+from __future__ import annotations
+
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from dask.utils import format_bytes
+from numpy.typing import NDArray
+
+from xr_backend import tally
+from xr_backend.errors import DeviceError
+from xr_backend.memory.cluster import let_blocks_travel
+from xr_backend.memory.prototype import BuiltinPrototype, Order, order_of
+
+
+@dataclass(frozen=True)
+class CuPyPrototype(BuiltinPrototype):
+    """Blocks on `device`, or if that is None, on the current device of the thread that asks."""
+
+    device: int | None = None
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype, order: Order = "C") -> Any:
+        dtype = device_dtype(dtype)
+        with self.allocating(shape, dtype) as cupy:
+            return cupy.empty(shape, dtype, order)
+
+    def host_view(self, block: Any) -> None:
+        return None
+
+    def from_host(self, values: NDArray[Any]) -> Any:
+        values = np.asarray(values)
+        block = self.empty(values.shape, values.dtype, order_of(values))
+        upload(values, block)
+        return block
+
+    def to_host(self, block: Any) -> NDArray[Any]:
+        return download(block)
+
+    @contextmanager
+    def allocating(self, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Any]:
+        """Give CuPy with our device current, for work on a block of this shape and dtype."""
+        cupy = load_cupy(self.device)
+        with cupy.cuda.Device(self.device) as device:
+            try:
+                yield cupy
+            except cupy.cuda.memory.OutOfMemoryError as error:
+                size = format_bytes(math.prod(shape) * dtype.itemsize)
+                raise DeviceError(
+                    f"GPU {device.id} ran out of memory for a block of {size} (shape {shape}, "
+                    f"{dtype}). Open with smaller chunks=, select less at a time, use "
+                    "unpack_dtype='float32' for packed data, or give Dask fewer threads."
+                ) from error
+
+
+def load_cupy(device: int | None = None) -> Any:
+    """CuPy, once it is known to have a usable GPU, and `device` if one is named."""
+    cupy, count = _cupy_and_device_count()
+    if device is not None and not 0 <= device < count:
+        raise DeviceError(
+            f"There is no GPU {device}: this process sees {list(range(count))}. "
+            "Name one of those, or check CUDA_VISIBLE_DEVICES."
+        )
+    let_blocks_travel()
+    return cupy
+
+
+def device_count() -> int:
+    """How many GPUs this process can use. Without CuPy or a driver, none."""
+    try:
+        return _cupy_and_device_count()[1]
+    except DeviceError:
+        return 0
+
+
+@functools.cache
+def _cupy_and_device_count() -> tuple[Any, int]:
+    try:
+        import cupy
+    except ImportError as error:
+        raise DeviceError(
+            "Blocks on a GPU need CuPy, which could not be imported. Install "
+            "'xr_backend[cuda13]' or 'xr_backend[cuda12]', to match the CUDA version that "
+            "nvidia-smi shows, or use prototype='auto' to fall back on NumPy."
+        ) from error
+    try:
+        return cupy, cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CuPy finds no usable GPU in this process ({error}). Install an NVIDIA driver, or use "
+            "prototype='auto' to fall back on NumPy. If only your Dask workers have GPUs, open "
+            "and compute in a function that returns xr_backend.to_host(result).compute(), and "
+            "run it there with client.submit(function).result()."
+        ) from error
+
+
+def is_on_device(block: Any) -> bool:
+    """Whether this is a CuPy array. It cannot be one unless CuPy has been imported."""
+    return isinstance(block, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def fits_device(dtype: np.dtype) -> bool:
+    """Whether CuPy can compute with values of this type."""
+    return dtype.char in "?bBhHiIlLqQefdFD" or dtype.name == "bfloat16"
+
+
+def device_dtype(dtype: Any) -> np.dtype:
+    """The type that such values have on a device, where bytes are always in native order."""
+    dtype = np.dtype(dtype)
+    if not fits_device(dtype):
+        raise DeviceError(
+            f"CuPy cannot hold values of type {dtype}, only booleans and the usual numbers. "
+            "Keep them on the host, with prototype='numpy'."
+        )
+    return dtype if dtype.isnative else dtype.newbyteorder("=")
+
+
+def upload(values: NDArray[Any], block: Any) -> None:
+    """Copy host values into a device block of their shape, and wait until they are there."""
+    if not block.size:
+        return
+    cupy = load_cupy()
+    with block.device:
+        dense = block.flags.c_contiguous or block.flags.f_contiguous
+        target = block if dense else cupy.empty(block.shape, block.dtype)
+        values = np.asarray(values, block.dtype, order_of(target))
+        stream = cupy.cuda.get_current_stream()
+        target.data.copy_from_host_async(values.ctypes.data, values.nbytes, stream)
+        if not dense:
+            block[...] = target
+        stream.synchronize()
+    tally.add(uploads=1)
+
+
+def download(block: Any, out: NDArray[Any] | None = None) -> NDArray[Any]:
+    """A device block's values, once the current stream of its device has finished with it."""
+    with block.device:
+        values = block.get(order=order_of(block), out=out)
+    tally.add(downloads=int(block.size > 0))
+    return values
