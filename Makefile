@@ -1,0 +1,35 @@
+# Each target sets up its own environment under .venvs/, from nothing but Python and a compiler.
+#   ARGS="..."    arguments for pytest, the demo or the benchmark
+#   PYTHON=path   the Python to use, instead of the newest at hand
+#   LOWEST=1      test the oldest Python and dependencies that pyproject.toml declares
+
+IN := python3 ci/env.py
+
+.PHONY: help demo test lint format bench test-gpu bench-gpu clean
+
+help:
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
+
+demo: ## map the warming in real climate model output
+	@$(IN) demo python examples/demo.py $(ARGS)
+
+test: ## run the tests; without a GPU, CuPy runs on an emulated one
+	@$(IN) $(if $(LOWEST),--lowest) test pytest $(ARGS)
+
+lint: ## check style, types and the direction of imports
+	@$(IN) lint ci/lint.sh
+
+format: ## fix what ruff can
+	@$(IN) lint sh -c 'ruff check --fix-only && ruff format'
+
+bench: ## time xr_backend beside other readers; a full run redraws docs/benchmark.png
+	@$(IN) bench python -m benchmarks $(or $(ARGS),--plot docs/benchmark.png)
+
+test-gpu: ## run the tests on a real GPU
+	@$(IN) --gpu test pytest $(ARGS)
+
+bench-gpu: ## time reads onto a real GPU
+	@$(IN) --gpu bench python -m benchmarks.gpu $(ARGS)
+
+clean: ## remove the environments and what was built
+	rm -rf .venvs build dist

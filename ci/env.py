@@ -1,0 +1,151 @@
+"""Run a command in one of the project's virtual environments, set up first if need be.
+
+    python3 ci/env.py test pytest -x
+
+Environments live in .venvs/, and hold the project and the dependency group of their name. They
+use the newest Python at hand, or the one in $PYTHON. This script itself runs on Python 3.8.
+"""
+
+import argparse
+import ctypes
+import fcntl
+import importlib.util
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+VENVS = ROOT / ".venvs"
+PYPROJECT = ROOT / "pyproject.toml"
+OLDEST = (3, int(re.search(r'requires-python = ">=3\.(\d+)"', PYPROJECT.read_text())[1]))
+OLDEST_FOR_PEERS = (3, 12)  # the fastest readers in the benchmark have no earlier release
+
+
+def run(*command):
+    if subprocess.run([str(word) for word in command], cwd=ROOT, check=False).returncode:
+        sys.exit("Set-up failed at: " + " ".join(map(str, command)))
+
+
+def bootstrap_uv():
+    """Return a private copy of uv, which installs packages many times faster than pip."""
+    home = VENVS / "uv"
+    uv = home / "bin" / "uv"
+    if not uv.exists():
+        if importlib.util.find_spec("pip"):
+            run(sys.executable, "-m", "pip", "install", "-qq", "--upgrade", "--target", home, "uv")
+        else:
+            run(sys.executable, "-m", "venv", home)
+            run(home / "bin" / "pip", "install", "-qq", "uv")
+    return uv
+
+
+def pythons():
+    """Map the version of each Python that works to its path."""
+    pyenv = Path(os.environ.get("PYENV_ROOT") or Path.home() / ".pyenv")
+    folders = [*map(Path, os.get_exec_path()), *sorted(pyenv.glob("versions/*/bin"))]
+    named = [
+        path
+        for folder in folders
+        if folder != pyenv / "shims"
+        for path in folder.glob("python3.[1-9][0-9]")
+    ]
+    chosen = os.environ.get("PYTHON")
+    found = {}
+    for path in [chosen] if chosen else [sys.executable, *named]:
+        try:
+            answer = subprocess.run([path, "-V"], capture_output=True, text=True, check=False)
+        except OSError:
+            continue
+        if release := re.fullmatch(r"Python 3\.(\d+)\.\d+\+?\s*", answer.stdout):
+            found.setdefault((3, int(release[1])), path)
+    return found
+
+
+def choose_python(name, lowest):
+    least = OLDEST_FOR_PEERS if name == "bench" else OLDEST
+    found = pythons()
+    version = least if lowest else max([least, *found])
+    if version not in found:
+        sys.exit(
+            f"The {name} environment needs Python 3.{least[1]}{'' if lowest else ' or later'}, "
+            "and none was found. Install it, or name it: make PYTHON=/path/to/python ..."
+        )
+    return version, found[version]
+
+
+def cuda_version():
+    """Return the major CUDA version of the driver, or None when it offers no GPU."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    count, version = ctypes.c_int(), ctypes.c_int()
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)) or not count.value:
+        return None
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    return version.value // 1000
+
+
+def device_packages(name, cuda):
+    """Return the arguments that install CuPy for the real GPU, or for the emulated one."""
+    if cuda and cuda >= 12:
+        major = min(cuda, 13)
+        # [ctk] brings CUDA's libraries, so that the machine needs only a driver.
+        return ["--extra", f"cuda{major}", f"cupy-cuda{major}x[ctk]"]
+    if name == "test" and (platform.system(), platform.machine()) == ("Linux", "x86_64"):
+        return ["--group", "emulator"]
+    return []
+
+
+def set_up(uv, name, lowest, cuda):
+    version, python = choose_python(name, lowest)
+    tags = [name, f"3.{version[1]}", "lowest" if lowest else "", f"cuda{cuda}" if cuda else ""]
+    venv = VENVS / "-".join(filter(None, tags))
+    if not (venv / "bin" / "python").exists():
+        print(f"Setting up {venv.relative_to(ROOT)}", file=sys.stderr, flush=True)
+        run(uv, "venv", "-q", "--clear", "--python", python, venv)
+    project = ["-q", "--python", venv / "bin" / "python", "--extra", "distributed"]
+    wanted = ["-e", ".", "-r", PYPROJECT, "--group", name, *device_packages(name, cuda)]
+    if lowest:
+        # Only our own bounds are held down: the test tools are as new as those allow.
+        pins = venv / "lowest.txt"
+        pins.unlink(missing_ok=True)
+        lowest_direct = ["--resolution", "lowest-direct", "--no-deps", "-o", pins]
+        run(uv, "pip", "compile", PYPROJECT, *project, *lowest_direct)
+        wanted += ["--constraints", pins]
+    run(uv, "pip", "install", *project, *wanted)
+    return venv
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--lowest", action="store_true", help="the oldest versions we declare")
+    parser.add_argument("--gpu", action="store_true", help="stop unless there is a real GPU")
+    parser.add_argument("name", choices=["demo", "test", "lint", "bench"])
+    parser.add_argument("command", nargs=argparse.REMAINDER)
+    args = parser.parse_args()
+
+    cuda = None if args.name == "lint" else cuda_version()
+    if args.gpu and cuda is None:
+        sys.exit("There is no NVIDIA GPU on this machine, or no driver for it. Nothing was run.")
+    if args.gpu and cuda < 12:
+        sys.exit(f"The driver offers CUDA {cuda}, and CuPy needs 12 or later. Nothing was run.")
+
+    VENVS.mkdir(exist_ok=True)
+    with (VENVS / "lock").open("w") as lock:  # CI starts several commands at once
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        uv = bootstrap_uv()
+        venv = set_up(uv, args.name, args.lowest, cuda)
+    if args.command:
+        os.environ["PATH"] = f"{venv / 'bin'}{os.pathsep}{os.environ['PATH']}"
+        os.environ.update(VIRTUAL_ENV=str(venv), UV=str(uv))
+        os.execvp(args.command[0], args.command)
+
+
+if __name__ == "__main__":
+    main()
