@@ -125,22 +125,59 @@ def upload(values: NDArray[Any], block: Any) -> None:
     """Copy host values into a device block of their shape, and wait until they are there."""
     if not block.size:
         return
-    cupy = load_cupy()
-    with block.device:
-        dense = block.flags.c_contiguous or block.flags.f_contiguous
-        target = block if dense else cupy.empty(block.shape, block.dtype)
+    with _dense_target(block) as (target, stream):
         values = np.asarray(values, block.dtype, order_of(target))
-        stream = cupy.cuda.get_current_stream()
         target.data.copy_from_host_async(values.ctypes.data, values.nbytes, stream)
-        if not dense:
-            block[...] = target
-        stream.synchronize()
     tally.add(uploads=1)
 
 
-def download(block: Any, out: NDArray[Any] | None = None) -> NDArray[Any]:
+def download(block: Any) -> NDArray[Any]:
     """A device block's values, once the current stream of its device has finished with it."""
     with block.device:
-        values = block.get(order=order_of(block), out=out)
+        order = order_of(block)
+        values = dense(block, order).get(order=order)
     tally.add(downloads=int(block.size > 0))
     return values
+
+
+def copy_into(source: Any, target: Any) -> None:
+    """Copy between NumPy or CuPy arrays of one shape and type, wherever each is, and wait."""
+    if not is_on_device(target):
+        target[...] = download(source) if is_on_device(source) else source
+    elif not is_on_device(source):
+        upload(source, target)
+    elif target.size:
+        with source.device:
+            source = dense(source, order_of(target))
+            load_cupy().cuda.get_current_stream().synchronize()
+        with _dense_target(target) as (block, stream):
+            block.data.copy_from_device_async(source.data, source.nbytes, stream)
+
+
+def dense(block: Any, order: Order) -> Any:
+    """A device block without gaps, in this order. It is a copy only if it has to be."""
+    if block.flags.c_contiguous if order == "C" else block.flags.f_contiguous:
+        return block
+    copy = CuPyPrototype(block.device.id).empty(block.shape, block.dtype, order)
+    with block.device:
+        _bits(copy)[...] = _bits(block)
+    return copy
+
+
+@contextmanager
+def _dense_target(block: Any) -> Iterator[tuple[Any, Any]]:
+    """Gapless memory to fill in place of `block`, and the stream to fill it on."""
+    with block.device as device:
+        stream = load_cupy().cuda.get_current_stream()
+        if block.flags.c_contiguous or block.flags.f_contiguous:
+            yield block, stream
+        else:
+            target = CuPyPrototype(device.id).empty(block.shape, block.dtype)
+            yield target, stream
+            _bits(block)[...] = _bits(target)
+        stream.synchronize()
+
+
+def _bits(block: Any) -> Any:
+    """The block as integers, which a kernel copies without touching a NaN or a denormal."""
+    return block.view(f"u{block.itemsize}") if block.itemsize <= 8 else block

@@ -29,6 +29,8 @@ class Prototype(ABC):
         """The block's own memory as a writable NumPy array, or None if there is no such view."""
         if isinstance(block, np.ndarray):
             return np.asarray(block) if block.flags.writeable else None
+        if hasattr(block, "__cuda_array_interface__"):
+            return None
         try:
             view, again = np.asarray(block, copy=False), np.asarray(block, copy=False)
         except (TypeError, ValueError, RuntimeError):
