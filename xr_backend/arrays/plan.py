@@ -1,0 +1,177 @@
+"""From a selection to the chunks that it needs, shard by shard. Pure: it needs no store."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.arrays import positions as pos
+from xr_backend.arrays.positions import Positions
+from xr_backend.arrays.selection import Group
+from xr_backend.format.grid import Axis
+
+
+class Run(NamedTuple):
+    """Some chunks of one shard, along one group's axes, and what is wanted of them.
+
+    Think of the chunks as laid end to end along the group's first axis.
+    """
+
+    axes: tuple[int, ...]
+    cell: tuple[int, ...]  # the shard's, on each axis
+    sizes: tuple[int, ...]  # a chunk's, on each axis
+    chunks: tuple[Positions, ...]  # their numbers within the shard, on each axis
+    inside: tuple[Positions, ...]  # the wanted points in the laid-out chunks, on each axis
+    target: Positions  # where those go along the group's axis of the flat block
+
+    @property
+    def length(self) -> int:
+        return len(self.chunks[0])
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether all of the chunks is wanted, in order, in one stretch of the flat block."""
+        return (
+            len(self.axes) == 1
+            and pos.is_all(self.inside[0], self.length * self.sizes[0])
+            and isinstance(self.target, range)
+        )
+
+    def cut(self, length: int) -> list[Run]:
+        """The same, as runs of at most `length` chunks."""
+        if self.length <= length:
+            return [self]
+        stretch, runs = length * self.sizes[0], []
+        for number, which in pos.split(self.inside[0], Axis.regular(stretch)):
+            first, *rest = (pos.pick(inside, which) for inside in self.inside)
+            runs.append(
+                self._replace(
+                    chunks=tuple(c[number * length : (number + 1) * length] for c in self.chunks),
+                    inside=(pos.shift(first, -number * stretch), *rest),
+                    target=pos.pick(self.target, which),
+                )
+            )
+        return runs
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Chunks of one shard that are decoded together: the product of a run for each group.
+
+    Decoded, they are a *stack* of shape `(count, *chunk_shape)`, in the product's order.
+    """
+
+    runs: tuple[Run, ...]
+
+    @property
+    def cell(self) -> tuple[int, ...]:
+        return self._by_axis([run.cell for run in self.runs])
+
+    @property
+    def chunk_shape(self) -> tuple[int, ...]:
+        return self._by_axis([run.sizes for run in self.runs])
+
+    @property
+    def layout(self) -> tuple[int, ...]:
+        """How many chunks lie along each axis."""
+        return self._by_axis([(run.length, *(1 for _ in run.axes[1:])) for run in self.runs])
+
+    @property
+    def count(self) -> int:
+        return math.prod(run.length for run in self.runs)
+
+    @property
+    def is_whole(self) -> bool:
+        return all(run.is_whole for run in self.runs)
+
+    @property
+    def target(self) -> list[Positions]:
+        return [run.target for run in self.runs]
+
+    def numbers(self, counts: Sequence[int]) -> NDArray[np.intp]:
+        """The stack's chunks, numbered in C order in a shard with `counts` chunks on each axis."""
+        numbers = np.zeros((), np.intp)
+        for run in self.runs:
+            along = zip(run.axes, run.chunks, strict=True)
+            offsets = sum(pos.as_array(c) * math.prod(counts[axis + 1 :]) for axis, c in along)
+            numbers = np.add.outer(numbers, offsets)
+        return numbers.reshape(-1)
+
+    def cut(self, most: int) -> list[Tile]:
+        """The same, as tiles of at most `most` chunks.
+
+        They are near cubes with sides that are powers of two, which are one stretch of a shard
+        in Morton order and a few in C order.
+        """
+        if self.count <= most:
+            return [self]
+        sides = [1] * len(self.runs)
+        for _ in range(most.bit_length()):
+            for n in reversed(range(len(sides))):
+                wider = min(2 * sides[n], self.runs[n].length)
+                if math.prod(sides) // sides[n] * wider <= most:
+                    sides[n] = wider
+        pieces = [run.cut(side) for run, side in zip(self.runs, sides, strict=True)]
+        return list(map(Tile, product(*pieces)))
+
+    def _by_axis(self, values: list[tuple[int, ...]]) -> tuple[int, ...]:
+        axes = [axis for run in self.runs for axis in run.axes]
+        flat = [value for each in values for value in each]
+        return tuple(value for _, value in sorted(zip(axes, flat, strict=True)))
+
+
+class Plan:
+    """One tile for each shard that the groups touch, made as they are asked for."""
+
+    def __init__(self, groups: Sequence[Group], shards: Sequence[Axis], chunks: Sequence[Axis]):
+        self._runs = [list(_runs(group, shards, chunks)) for group in groups]
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self._runs))
+
+    def __iter__(self) -> Iterator[Tile]:
+        return map(Tile, product(*self._runs))
+
+    @property
+    def chunk_count(self) -> int:
+        return math.prod(sum(run.length for run in runs) for runs in self._runs)
+
+    @property
+    def decoded_items(self) -> int:
+        return math.prod(sum(r.length * math.prod(r.sizes) for r in runs) for runs in self._runs)
+
+
+def _runs(group: Group, shards: Sequence[Axis], chunks: Sequence[Axis]) -> Iterator[Run]:
+    """A run for each shard along the group's axes."""
+    grids = [shards[axis] for axis in group.axes]
+    if len(grids) == 1:
+        by_shard = pos.split(group.positions[0], grids[0])
+    else:
+        cells = map(Axis.cells_of, grids, map(pos.as_array, group.positions))
+        by_shard = pos.group_by(pos.label_rows(list(cells)))
+    for _, which in by_shard:
+        wanted = [pos.pick(positions, which) for positions in group.positions]
+        cell = tuple(grid.cell_of(int(p[0])) for grid, p in zip(grids, wanted, strict=True))
+        starts = list(map(Axis.start, grids, cell))
+        inner = [chunks[axis] for axis in group.axes]
+        sizes = tuple(map(Axis.size, inner, map(Axis.cell_of, inner, starts)))
+        local = [pos.shift(p, -start) for p, start in zip(wanted, starts, strict=True)]
+        yield Run(group.axes, cell, sizes, *_lay_out(local, sizes), which)
+
+
+def _lay_out(
+    points: Sequence[Positions], sizes: Sequence[int]
+) -> tuple[tuple[Positions, ...], tuple[Positions, ...]]:
+    """The chunks that hold the points, and the points' places once those lie end to end."""
+    if len(points) == 1:
+        chunks = pos.touched(points[0], sizes[0])
+        return (chunks,), (pos.squeeze_out(points[0], chunks, sizes[0]),)
+    owners, inside = zip(*map(np.divmod, map(pos.as_array, points), sizes), strict=True)
+    _, first, rank = np.unique(pos.label_rows(owners), return_index=True, return_inverse=True)
+    return tuple(owner[first] for owner in owners), (rank * sizes[0] + inside[0], *inside[1:])

@@ -1,0 +1,107 @@
+"""A stored array together with what its values become: unpacked, decoded, and on a device."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.arrays.decoders import HostDecoder
+from xr_backend.arrays.read import read
+from xr_backend.arrays.selection import Selection
+from xr_backend.arrays.sinks import BlockSink
+from xr_backend.arrays.stored import StoredArray
+from xr_backend.arrays.threads import CORES
+from xr_backend.arrays.unpack import Unpack
+from xr_backend.memory.prototype import NUMPY, Order, Prototype, fetch_allocator, order_of
+
+Step = Callable[[NDArray[Any]], NDArray[Any]]
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    array: StoredArray
+    dtype: np.dtype  # of the blocks
+    prototype: Prototype = NUMPY
+    unpack: Unpack | None = None
+    finish: tuple[Step, ...] = ()  # element-wise, on the host, after `unpack`
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # new with each open
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.meta.shape
+
+    def with_prototype(self, prototype: Prototype) -> Source:
+        return self if prototype == self.prototype else replace(self, prototype=prototype)
+
+    def read(
+        self,
+        selection: Selection,
+        width: int = CORES,
+        *,
+        order: Order | None = None,
+        out: Any = None,
+    ) -> Any:
+        """The selection's result as one of the prototype's blocks, decoded on `width` cores.
+
+        It is `out` if that is given, else in `order`, else in the order that is fastest.
+        """
+        prototype = self.prototype
+        if prototype == NUMPY and order is None and out is None:
+            return self.read_on_host(selection, width)
+        if prototype.host_view(prototype.empty((1,), self.dtype) if out is None else out) is None:
+            return self._read_on_device(selection, width, order, out)
+        block = prototype.empty(selection.shape, self.dtype, order or "C") if out is None else out
+        if selection.size:
+            view = prototype.host_view(block)
+            assert view is not None
+            if self.finish or (flat := selection.flat_view(view)) is None:
+                view[...] = self.read_on_host(selection, width)
+            else:
+                self._fill(flat, selection, width)
+        return block
+
+    def read_on_host(self, selection: Selection, width: int = CORES) -> NDArray[Any]:
+        """The selection's result as a NumPy array."""
+        if not selection.size:
+            return np.empty(selection.shape, self.dtype)
+        flat = np.empty(selection.flat_shape, (self.unpack or self.array.meta).dtype)
+        return selection.arrange(self._fill(flat, selection, width))
+
+    def _fill(self, flat: NDArray[Any], selection: Selection, width: int) -> NDArray[Any]:
+        """Read into the flat block. The result is that block, unless there are finishing steps."""
+        array = self.array
+        plan, sink = array.plan(selection.groups), BlockSink(array, flat, self.unpack)
+        allocate = fetch_allocator(self.prototype)
+        read(array, plan, HostDecoder(array.meta), sink, width=width, allocate=allocate)
+        for step in self.finish:
+            flat = np.asarray(step(flat))
+        if (holes := sink.holes()) is not None and (nothing := self._not_a_value()) is not None:
+            flat[holes] = nothing
+        return flat
+
+    def _not_a_value(self) -> Any:
+        """What marks a missing value of our dtype, if anything does."""
+        if self.dtype.kind in "mM":
+            return self.dtype.type("NaT")
+        if self.dtype.kind == "O":  # times in other calendars, unless the stored type is objects
+            return None if self.array.meta.dtype.kind in "OSUT" else np.nan
+        return np.nan if self.dtype.kind in "fc" or self.dtype.name == "bfloat16" else None
+
+    def _read_on_device(
+        self, selection: Selection, width: int, order: Order | None, out: Any
+    ) -> Any:
+        from xr_backend.arrays.device import read_to_device
+
+        block = read_to_device(self, selection, width)
+        if out is None:
+            contiguous = block.flags.c_contiguous or block.flags.f_contiguous if order else True
+            if order is None or (contiguous and order_of(block) == order):
+                return block
+            out = self.prototype.empty(selection.shape, self.dtype, order)
+        out[...] = block
+        return out

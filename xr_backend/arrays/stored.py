@@ -1,0 +1,41 @@
+"""One array in a store."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from xr_backend.arrays.plan import Plan
+from xr_backend.arrays.selection import Group
+from xr_backend.format.metadata import ArrayMeta
+from xr_backend.location import Location
+from xr_backend.options import Options
+from xr_backend.stores.base import Store
+
+
+@dataclass(frozen=True, eq=False)
+class StoredArray:
+    store: Store
+    path: str
+    meta: ArrayMeta
+    options: Options
+
+    def plan(self, groups: Sequence[Group]) -> Plan:
+        return Plan(groups, self.meta.shards, self.meta.chunks)
+
+    def key(self, cell: tuple[int, ...]) -> str:
+        """The store's key for a shard, or for a chunk if there are no shards."""
+        return f"{self.path}/{self.meta.key(cell)}".lstrip("/")
+
+    def location(self, key: str | None = None) -> Location:
+        return Location(self.store.name, self.path, key)
+
+    @cached_property
+    def fingerprint(self) -> bytes:
+        """Differs between arrays that would decode the same bytes differently."""
+        meta = self.meta
+        meaning = meta.dtype, meta.fill, meta.shards, meta.chunks, meta.sharding, meta.chain
+        return hashlib.blake2b(pickle.dumps(meaning), digest_size=16).digest()
