@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
-from xr_backend.errors import StoreError
+from xr_backend.errors import StoreError, UnsupportedError
+from xr_backend.stores.keys import checked
 
 Allocate = Callable[[int], memoryview]
 """Given a size, returns that many writable, page-aligned bytes for a store to read into."""
+
+Parts = Sequence[bytes | bytearray | memoryview]
+"""The content of an object, as flat pieces that follow one another."""
 
 
 def allocate_plain(size: int) -> memoryview:
@@ -90,6 +94,9 @@ class Store(ABC):
     consolidates: bool = True
     """False where consolidated metadata must not be used."""
 
+    read_only: str | None = "This kind of store is read-only."
+    """Why the store cannot be written to, as a sentence; None if it can be."""
+
     @abstractmethod
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         """A reader of `key`, at no cost in requests. It may raise `Absent` or `Changed` at once."""
@@ -97,3 +104,41 @@ class Store(ABC):
     @abstractmethod
     def folders(self, path: str) -> list[str] | None:
         """The sorted names of the folders directly under `path`; None if the store cannot list."""
+
+    def keys(self, path: str = "") -> Iterator[str]:
+        """Every key under the folder `path`, at any depth and in no set order."""
+        raise UnsupportedError(f"{self.name!r} cannot be listed.")
+
+    def put(self, key: str, parts: Parts) -> None:
+        """Store the parts as one object. Readers see the old object or the whole new one."""
+        self.check_writable()
+        self._put(checked(key), parts)
+
+    def delete(self, key: str) -> None:
+        """Remove an object, if it is there."""
+        self.check_writable()
+        self._delete([checked(key)])
+
+    def delete_tree(self, path: str) -> None:
+        """Remove everything under the folder `path`. This is not atomic."""
+        self.check_writable()
+        self._delete_tree(path)
+
+    def check_writable(self) -> None:
+        if self.read_only:
+            raise UnsupportedError(
+                f"Cannot write to {self.name!r}. {self.read_only} Write to a local folder, an "
+                "object store or a store object that is open for writing."
+            )
+
+    def _put(self, key: str, parts: Parts) -> None:
+        raise NotImplementedError
+
+    def _delete(self, keys: list[str]) -> None:
+        raise NotImplementedError
+
+    def _delete_tree(self, path: str) -> None:
+        self._delete(list(self.keys(path)))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.name!r}>"

@@ -95,8 +95,9 @@ class FileReader(Reader):
         return status.st_mtime_ns != self._modified or status.st_size != self.size
 
 
-def failure(action: str, error: OSError) -> StoreError:
-    what = f" {error.filename!r}" if error.filename else ""
+def failure(action: str, error: OSError, path: str | None = None) -> StoreError:
+    path = path or error.filename
+    what = f" {path!r}" if path else ""
     result = StoreError(f"Could not {action}{what}: {error.strerror or error}.")
     result.errno = error.errno
     return result

@@ -12,11 +12,15 @@ from xr_backend.stores.local import LocalStore
 
 
 def open_store(
-    source: Any, options: Options, storage_options: dict[str, Any] | None = None
+    source: Any,
+    options: Options,
+    storage_options: dict[str, Any] | None = None,
+    *,
+    writable: bool = False,
 ) -> Store:
     if isinstance(source, Store):
         return source
     path = os.path.abspath(os.path.expanduser(os.fsdecode(source)))
-    if not os.path.exists(path):
+    if not writable and not os.path.exists(path):
         raise NotFoundError(f"{path!r} does not exist.")
     return LocalStore(path)
