@@ -1,0 +1,268 @@
+"""One array over several GPUs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+from numpy.lib.array_utils import normalize_axis_index
+from numpy.typing import DTypeLike, NDArray
+
+from xr_backend.api.transfer import move
+from xr_backend.memory.cuda import (
+    CuPyPrototype,
+    copy_into,
+    device_count,
+    download,
+    is_on_device,
+    load_cupy,
+)
+from xr_backend.memory.mirror import Mirror
+
+
+class MultiArray:
+    """An array with a part on each of several devices. Use `split`, `clone` or `empty`.
+
+    The parts lie end to end along `axis`. If that is None, each is the whole array.
+    """
+
+    def __init__(self, parts: Mapping[int, Any], axis: int | None) -> None:
+        self._parts, self.axis = dict(parts), axis
+        self._running: dict[int, _Running] = {}
+
+    @classmethod
+    def split(cls, x: Any, devices: Iterable[int], *, axis: int = 0) -> MultiArray:
+        """`x` divided evenly along `axis`. Of a stored or lazy `x`, each device reads its part."""
+        x, devices = _indexable(x), _known(devices)
+        axis = normalize_axis_index(axis, len(x.shape))
+        keys = _keys(_shares(x.shape[axis], devices), axis)
+        return cls(_on_each(devices, lambda device: _load(x, keys[device], device)), axis)
+
+    @classmethod
+    def clone(cls, x: Any, devices: Iterable[int]) -> MultiArray:
+        """A copy of `x` on each device. A stored or lazy `x` is read once."""
+        first, *others = _known(devices)
+        block = _on_each([first], lambda device: _load(_indexable(x), (...,), device))[first]
+        copies = _on_each(others, lambda device: _load(block, (...,), device))
+        return cls({first: block, **copies}, None)
+
+    @classmethod
+    def empty(
+        cls, shape: Any, dtype: DTypeLike, devices: Iterable[int], *, axis: int = 0
+    ) -> MultiArray:
+        """Undefined values, divided as `split` would divide them."""
+        shape = np.broadcast_shapes(shape)
+        axis = normalize_axis_index(axis, len(shape))
+        parts = {
+            device: CuPyPrototype(device).empty(_resized(shape, axis, share), np.dtype(dtype))
+            for device, share in _shares(shape[axis], _known(devices)).items()
+        }
+        return cls(parts, axis)
+
+    @property
+    def parts(self) -> dict[int, Any]:
+        """Each device's block, ready for work on that device's current stream."""
+        for device in self._parts:
+            self._precede(device, _current_stream(device))
+        return dict(self._parts)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.result_type(*(part.dtype for part in self._parts.values()))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        shapes, axis = [part.shape for part in self._parts.values()], self.axis
+        if axis is None:
+            return shapes[0]
+        if not any(shapes):  # one number from each device
+            return (len(shapes),)
+        if min(map(len, shapes)) <= axis or len({_resized(s, axis, 0) for s in shapes}) > 1:
+            raise ValueError(
+                f"Parts of shapes {shapes} cannot be joined along axis {axis}. "
+                "Reduce with keepdims=True, or take them from .parts."
+            )
+        return _resized(shapes[0], axis, sum(shape[axis] for shape in shapes))
+
+    def map(
+        self, fn: Callable[..., Any], *others: Any, streams: Mapping[int, Any] | None = None
+    ) -> MultiArray | None:
+        """Call `fn(part, *others)` on all devices at once, without waiting for its kernels.
+
+        Of each MultiArray among `others`, `fn` gets the part on the same device. `streams` maps
+        each device to the stream to use. The result holds what `fn` returns, unless that is None.
+        """
+        operands = [self, *(other for other in others if isinstance(other, MultiArray))]
+        for operand in operands:
+            self._match(operand._parts, "the other is on")
+        if streams is not None:
+            self._match(streams, "streams= has")
+            self._match({stream.device_id: None for stream in streams.values()}, "its streams on")
+        running: dict[int, _Running] = {}
+
+        def run(device: int) -> Any:
+            stream = _own_stream(device) if streams is None else streams[device]
+            stream.wait_event(_current_stream(device).record())
+            for operand in operands:
+                operand._precede(device, stream)
+            arguments = [x._parts[device] if isinstance(x, MultiArray) else x for x in others]
+            try:
+                with stream:
+                    return fn(self._parts[device], *arguments)
+            finally:
+                running[device] = _Running(stream.record(), [self._parts[device], *arguments])
+
+        try:
+            results = _on_each(self._parts, run)
+        finally:
+            for operand in operands:
+                operand._running.update(running)
+        if all(part is None for part in results.values()):
+            return None
+        for device, part in results.items():
+            if not is_on_device(part) or part.device.id != device:
+                raise TypeError(f"fn must return None or a CuPy array on its device, {device}.")
+        result = MultiArray(results, next((x.axis for x in operands if x.axis is not None), None))
+        result._running = running
+        return result
+
+    def synchronize(self) -> None:
+        """Wait for the work of `map`, and for each device's current stream."""
+        for device in self.parts:
+            with load_cupy().cuda.Device(device):
+                _current_stream(device).synchronize()
+        self._running = {}
+
+    def set(self, other: Any) -> None:
+        """Copy in a MultiArray that is divided alike, or anything of this shape that can be split."""
+        parts = self.parts
+        if isinstance(other, MultiArray):
+            self._match(other._parts, "the other is on")
+            given = other.parts
+        else:
+            other, axis = _indexable(other), self.axis
+            if tuple(other.shape) != self.shape:
+                raise ValueError(f"Cannot set shape {self.shape} from shape {other.shape}.")
+            keys: Mapping[int, tuple[Any, ...]] = dict.fromkeys(parts, (...,))
+            if axis is not None:
+                keys = _keys({device: part.shape[axis] for device, part in parts.items()}, axis)
+            given = _on_each(parts, lambda device: _load(other, keys[device], device))
+        ours, theirs = ({d: each[d].shape for d in parts} for each in (parts, given))
+        if ours != theirs:
+            raise ValueError(f"Cannot set parts of shapes {ours} from parts of shapes {theirs}.")
+        _on_each(parts, lambda d: load_cupy().copyto(parts[d], given[d], casting="same_kind"))
+        self.synchronize()
+
+    def gather(self) -> NDArray[Any]:
+        """The whole array, on the host."""
+        shape, parts = self.shape, self.parts
+        if self.axis is None:
+            return download(next(iter(parts.values())))
+        values = list(_on_each(parts, lambda device: download(parts[device])).values())
+        return np.concatenate(values, self.axis) if values[0].ndim else np.reshape(values, shape)
+
+    def __repr__(self) -> str:
+        shapes = {device: part.shape for device, part in self._parts.items()}
+        return f"<MultiArray {self.dtype}, axis {self.axis}, parts {shapes}>"
+
+    def _precede(self, device: int, stream: Any) -> None:
+        """Make `stream` wait for what `map` does with our part."""
+        if device in self._running:
+            with load_cupy().cuda.Device(device):
+                stream.wait_event(self._running[device].done)
+
+    def _match(self, devices: Iterable[int], phrase: str) -> None:
+        if set(devices) != set(self._parts):
+            raise ValueError(
+                f"This MultiArray is on devices {sorted(self._parts)}, but {phrase} "
+                f"{sorted(devices)}. Use the same devices for both."
+            )
+
+
+class _Running:
+    """Keeps blocks out of CuPy's pool, which knows only their own stream, until work is done."""
+
+    def __init__(self, done: Any, blocks: list[Any]) -> None:
+        self.done, self.blocks = done, blocks
+
+    def __del__(self) -> None:
+        self.done.synchronize()
+
+
+def _known(devices: Iterable[int]) -> list[int]:
+    load_cupy()
+    wanted, known = list(devices), list(range(device_count()))
+    valid = all(isinstance(device, Integral) and device in known for device in wanted)
+    if not wanted or not valid or len(set(wanted)) < len(wanted):
+        raise ValueError(f"devices is {wanted}. Name some of this process's {known}, each once.")
+    return list(map(int, wanted))
+
+
+def _shares(length: int, devices: list[int]) -> dict[int, int]:
+    share, extra = divmod(length, len(devices))
+    return {device: share + (n < extra) for n, device in enumerate(devices)}
+
+
+def _keys(shares: Mapping[int, int], axis: int) -> dict[int, tuple[slice, ...]]:
+    spans = pairwise(np.cumsum([0, *shares.values()]).tolist())
+    return {d: (*[slice(None)] * axis, slice(*span)) for d, span in zip(shares, spans, strict=True)}
+
+
+def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def _indexable(x: Any) -> Any:
+    if isinstance(x, xr.DataArray):
+        return x.variable
+    return x if hasattr(x, "shape") and not isinstance(x, Mirror) else np.asarray(x)
+
+
+def _load(x: Any, key: tuple[Any, ...], device: int) -> Any:
+    """`x[key]` on `device`, in memory of its own."""
+    from xr_backend.api.array import Array
+
+    prototype = CuPyPrototype(device)
+    if isinstance(x, Array):
+        return x.read(key, prototype=prototype)
+    part = x[key]
+    if isinstance(part, xr.Variable):
+        part = (part if part._in_memory or is_on_device(part._data) else move(part, prototype)).data
+    if dask.is_dask_collection(part):
+        # A cluster's workers have devices of their own, and send results to the current one.
+        part = move(part, prototype).compute(scheduler="threads")
+    block = prototype.empty(part.shape, part.dtype)
+    copy_into(part, block)
+    return block
+
+
+def _on_each(devices: Iterable[int], work: Callable[[int], Any]) -> dict[int, Any]:
+    """Run `work(device)` for all at once, with the device and the caller's stream on it current."""
+    streams = {device: _current_stream(device) for device in devices}
+
+    def run(device: int) -> Any:
+        with load_cupy().cuda.Device(device), streams[device]:
+            return work(device)
+
+    with ThreadPoolExecutor(len(streams) or 1, "xr_backend-device") as pool:
+        futures = {device: pool.submit(copy_context().run, run, device) for device in streams}
+    return {device: future.result() for device, future in futures.items()}
+
+
+def _current_stream(device: int) -> Any:
+    return load_cupy().cuda.get_current_stream(device)
+
+
+@functools.cache
+def _own_stream(device: int) -> Any:
+    """One for all time, since CuPy reuses memory only on the stream that allocated it."""
+    with load_cupy().cuda.Device(device):
+        return load_cupy().cuda.Stream(non_blocking=True)

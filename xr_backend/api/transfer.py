@@ -1,0 +1,115 @@
+"""Moving blocks, Dask arrays and xarray objects between the host and a GPU."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+
+from xr_backend.memory.cuda import CuPyPrototype, download, fits_device, is_on_device, load_cupy
+from xr_backend.memory.mirror import Mirror
+from xr_backend.memory.prototype import NUMPY, Prototype
+
+
+def to_host(obj: Any) -> Any:
+    """`obj` with NumPy blocks in place of CuPy's.
+
+    It may be a block, a Dask array, or an xarray Variable, DataArray, Dataset or DataTree. What is
+    lazy stays lazy, and a stored selection is then read without passing through the GPU.
+    """
+    return move(obj, NUMPY)
+
+
+def to_device(obj: Any) -> Any:
+    """`obj` with CuPy blocks, on the current device, in place of NumPy's.
+
+    It takes what `to_host` takes, and what is lazy stays lazy. Of an xarray object only numeric
+    data variables move: coordinates, bounds, times and strings stay on the host.
+    """
+    load_cupy()
+    return move(obj, CuPyPrototype())
+
+
+def move(obj: Any, prototype: Prototype) -> Any:
+    """`obj` with blocks of `prototype`, which is NumPy's or CuPy's."""
+    if isinstance(obj, xr.DataTree):
+        tree = obj.copy()
+        for node in tree.subtree:
+            node.dataset = move(node.to_dataset(inherit=False), prototype)
+        return tree
+    if isinstance(obj, xr.Dataset):
+        return _move_dataset(obj, prototype)
+    if isinstance(obj, xr.DataArray):
+        coords = _move_dataset(obj.coords.to_dataset(), prototype)._variables
+        return obj._replace(_move_variable(obj.variable, prototype), coords)
+    if isinstance(obj, xr.Variable):
+        return _move_variable(obj, prototype)
+    if isinstance(obj, da.Array):
+        return _move_dask(obj, prototype)
+    if isinstance(obj, Mirror):
+        return obj.get("host" if prototype == NUMPY else "device")
+    if is_on_device(obj) or isinstance(obj, np.ndarray | np.generic):
+        return _move_block(obj, prototype)
+    raise TypeError(
+        f"Cannot move a {type(obj).__name__} between host and device. Pass a NumPy, CuPy or Dask "
+        "array, or an xarray object."
+    )
+
+
+def _move_dataset(dataset: xr.Dataset, prototype: Prototype) -> xr.Dataset:
+    staying = set() if prototype == NUMPY else {*dataset.coords, *_bounds(dataset)}
+    moved = dataset.copy()
+    for name, variable in dataset.variables.items():
+        if name not in staying and name not in dataset.xindexes:
+            moved._variables[name] = _move_variable(variable, prototype)
+    return moved
+
+
+def _bounds(dataset: xr.Dataset) -> list[str]:
+    """The names of the variables that hold other variables' cell bounds."""
+    notes = [each for v in dataset.variables.values() for each in (v.attrs, v.encoding)]
+    names = [each.get(key) for each in notes for key in ("bounds", "climatology")]
+    return [name for name in names if isinstance(name, str)]
+
+
+def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
+    from xr_backend.engine.variable import with_prototype
+
+    numeric = isinstance(variable.dtype, np.dtype) and fits_device(variable.dtype)
+    if not numeric or isinstance(variable, xr.IndexVariable):
+        return variable.copy(deep=False)
+    if (stored := with_prototype(variable, prototype)) is not None:
+        return stored
+    if variable.chunks is None and not variable._in_memory:  # another engine's lazy array
+        if prototype == NUMPY and not is_on_device(variable._data):
+            return variable.copy(deep=False)
+        if not is_on_device(variable._data):
+            variable = variable.chunk()
+    return variable.copy(deep=False, data=move(variable.data, prototype))
+
+
+def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
+    from xr_backend.graph.array import SourceArray
+
+    if _is_there(array._meta, prototype):
+        return array
+    meta = prototype.empty((0,) * array.ndim, array.dtype)
+    if isinstance(array, SourceArray) and (stored := array.with_prototype(prototype)) is not None:
+        return stored
+    return array.map_blocks(_move_block, prototype, meta=meta)
+
+
+def _move_block(block: Any, prototype: Prototype) -> Any:
+    if _is_there(block, prototype):
+        return block
+    if np.ma.is_masked(block):
+        raise TypeError("CuPy has no masked arrays. Pass block.filled(np.nan) instead.")
+    return prototype.from_host(download(block) if is_on_device(block) else block)
+
+
+def _is_there(block: Any, prototype: Prototype) -> bool:
+    if not isinstance(prototype, CuPyPrototype):
+        return not is_on_device(block)
+    return is_on_device(block) and prototype.device in (None, block.device.id)
