@@ -5,7 +5,7 @@
 
 IN := python3 ci/env.py
 
-.PHONY: help demo test lint format bench test-gpu bench-gpu clean
+.PHONY: help demo test lint format ci bench test-gpu bench-gpu clean
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -21,6 +21,9 @@ lint: ## check style, types and the direction of imports
 
 format: ## fix what ruff can
 	@$(IN) lint sh -c 'ruff check --fix-only && ruff format'
+
+ci: ## run all that CI runs, or the jobs in ARGS (see ci/job.sh)
+	@ARGS= MAKEFLAGS= ci/all.sh $(ARGS)
 
 bench: ## time xr_backend beside other readers; a full run redraws docs/benchmark.png
 	@$(IN) bench python -m benchmarks $(or $(ARGS),--plot docs/benchmark.png)

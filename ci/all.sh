@@ -13,10 +13,10 @@ printf '%s\n' "$@" | xargs -n 1 -P 2 sh -c '
     start=$(date +%s)
     if ci/job.sh "$1" > "$LOGS/$1.log" 2>&1; then outcome=ok; else outcome=FAILED; fi
     verdict="$1: $outcome in $(($(date +%s) - start)) s"
-    echo "$verdict" >> "$LOGS/verdicts"
+    printf "%-26s %s\n" "$verdict" "$(tail -n 1 "$LOGS/$1.log")" >> "$LOGS/verdicts"
     printf "\n######## %s\n" "$verdict" | cat - "$LOGS/$1.log"
 ' job
 
 printf '\n######## Summary\n'
 cat "$LOGS/verdicts"
-[ "$(grep -c ': ok in' "$LOGS/verdicts")" -eq $# ]
+[ "$(grep -c '^[a-z]*: ok in' "$LOGS/verdicts")" -eq $# ]

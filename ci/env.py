@@ -3,7 +3,8 @@
     python3 ci/env.py test pytest -x
 
 Environments live in .venvs/, and hold the project and the dependency group of their name. They
-use the newest Python at hand, or the one in $PYTHON. This script itself runs on Python 3.8.
+use the newest Python at hand, or the one in $PYTHON, and follow changes to pyproject.toml.
+`make clean` removes them, so that the next run gets the newest releases. This script itself runs on Python 3.8.
 """
 
 import argparse
@@ -15,18 +16,23 @@ import platform
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENVS = ROOT / ".venvs"
 PYPROJECT = ROOT / "pyproject.toml"
 OLDEST = (3, int(re.search(r'requires-python = ">=3\.(\d+)"', PYPROJECT.read_text())[1]))
-OLDEST_FOR_PEERS = (3, 12)  # the fastest readers in the benchmark have no earlier release
 
 
 def run(*command):
-    if subprocess.run([str(word) for word in command], cwd=ROOT, check=False).returncode:
-        sys.exit("Set-up failed at: " + " ".join(map(str, command)))
+    """Run a step of the set-up. It gets a second try, since downloads fail now and then."""
+    words = [str(word) for word in command]
+    for pause in (0, 5):
+        time.sleep(pause)
+        if not subprocess.run(words, cwd=ROOT, check=False).returncode:
+            return
+    sys.exit("Set-up failed at: " + " ".join(words))
 
 
 def bootstrap_uv():
@@ -64,14 +70,13 @@ def pythons():
     return found
 
 
-def choose_python(name, lowest):
-    least = OLDEST_FOR_PEERS if name == "bench" else OLDEST
+def choose_python(lowest):
     found = pythons()
-    version = least if lowest else max([least, *found])
+    version = OLDEST if lowest else max([OLDEST, *found])
     if version not in found:
         sys.exit(
-            f"The {name} environment needs Python 3.{least[1]}{'' if lowest else ' or later'}, "
-            "and none was found. Install it, or name it: make PYTHON=/path/to/python ..."
+            f"This needs Python 3.{OLDEST[1]}{'' if lowest else ' or later'}, and none was found. "
+            "Install it, or name it: make PYTHON=/path/to/python ..."
         )
     return version, found[version]
 
@@ -101,11 +106,16 @@ def device_packages(name, cuda):
 
 
 def set_up(uv, name, lowest, cuda):
-    version, python = choose_python(name, lowest)
+    version, python = choose_python(lowest)
     tags = [name, f"3.{version[1]}", "lowest" if lowest else "", f"cuda{cuda}" if cuda else ""]
     venv = VENVS / "-".join(filter(None, tags))
-    if not (venv / "bin" / "python").exists():
-        print(f"Setting up {venv.relative_to(ROOT)}", file=sys.stderr, flush=True)
+    # An environment that is up to date is left alone: it may be in use, or the network away.
+    stamp, recipe = venv / "recipe.txt", f"{ROOT}\n{PYPROJECT.read_text()}"
+    usable = (venv / "bin" / "python").exists()
+    if usable and stamp.exists() and stamp.read_text() == recipe:
+        return venv
+    print(f"Setting up {venv.relative_to(ROOT)}", file=sys.stderr, flush=True)
+    if not usable:
         run(uv, "venv", "-q", "--clear", "--python", python, venv)
     project = ["-q", "--python", venv / "bin" / "python", "--extra", "distributed"]
     wanted = ["-e", ".", "-r", PYPROJECT, "--group", name, *device_packages(name, cuda)]
@@ -117,6 +127,7 @@ def set_up(uv, name, lowest, cuda):
         run(uv, "pip", "compile", PYPROJECT, *project, *lowest_direct)
         wanted += ["--constraints", pins]
     run(uv, "pip", "install", *project, *wanted)
+    stamp.write_text(recipe)
     return venv
 
 

@@ -1,0 +1,1 @@
+"""Time xr_backend beside other readers: `make bench ARGS=--help`."""

@@ -1,0 +1,130 @@
+"""Time each contender of a row, every time in a fresh process, and check its result."""
+
+from __future__ import annotations
+
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from .readers import IMPORTS, ORACLE, OURS, READERS
+from .row import LIMIT
+from .rows import ROWS
+from .server import serve
+from .stores import WARMUP
+
+LATENCY = 0.03  # seconds per request, about that of an object store in the same region
+MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
+
+
+@dataclass
+class Timing:
+    seconds: float
+    peak_mb: float
+    requests: int = 0
+    fetched_mb: float = 0.0
+
+
+@dataclass
+class Outcome:
+    """Each contender's best timing on one row, or why it has none."""
+
+    timings: dict[str, Timing] = field(default_factory=dict)
+    faults: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def lead(self) -> float | None:
+        """The fastest peer's time over ours."""
+        peers = [t.seconds for name, t in self.timings.items() if name not in (OURS, LIMIT)]
+        return min(peers) / self.timings[OURS].seconds if peers and OURS in self.timings else None
+
+    @property
+    def over_limit(self) -> float | None:
+        if OURS in self.timings and LIMIT in self.timings:
+            return self.timings[OURS].seconds / self.timings[LIMIT].seconds
+        return None
+
+    def worth_timing(self, contender: str) -> bool:
+        """Not after a fault, nor a peer so far behind that noise cannot matter."""
+        if contender in self.faults:
+            return False
+        if contender in (OURS, LIMIT) or contender not in self.timings:
+            return True
+        fastest = min(t.seconds for name, t in self.timings.items() if name != LIMIT)
+        return self.timings[contender].seconds <= 1 + 3 * fastest
+
+    def record(self, contender: str, timing: Timing) -> None:
+        earlier = self.timings.get(contender)
+        if earlier is None or timing.seconds < earlier.seconds:
+            self.timings[contender] = timing
+
+    def disqualify(self, contender: str, fault: str) -> None:
+        self.timings.pop(contender, None)
+        self.faults[contender] = fault
+
+
+def time_once(
+    name: str, contender: str, url: str, warmup: str, scratch: str
+) -> tuple[Timing, np.ndarray | None]:
+    warnings.simplefilter("ignore")
+    tempfile.tempdir = scratch
+    row = ROWS[name]
+    if contender in READERS:
+        READERS[contender](warmup, {}).t2m.mean().compute()
+    work = row.contenders[contender](url)
+    with suppress(OSError):  # Linux can forget the peak of the set-up
+        Path("/proc/self/clear_refs").write_text("5")
+    resident = psutil.Process().memory_info().rss
+    start = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_UNIT - resident
+    return Timing(seconds, max(peak, 0) / 1e6), None if contender == LIMIT else row.evidence(result)
+
+
+def agree(actual: np.ndarray, expected: np.ndarray) -> bool:
+    return actual.shape == expected.shape and np.allclose(
+        actual, expected, rtol=1e-5, atol=0, equal_nan=True
+    )
+
+
+def measure(name: str, contenders: list[str], data: Path, repeats: int) -> Outcome:
+    """The contenders take turns, to share the machine's noise. The oracle goes first."""
+    row = ROWS[name]
+    store, warmup = row.store.ensure(data), str(WARMUP.ensure(data))
+    turns = sorted(contenders, key=lambda c: (c == LIMIT, c == OURS, c != ORACLE))
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, *IMPORTS])
+    outcome, expected = Outcome(), None
+    with serve(data, LATENCY) as server:
+        url = f"{server.url}/{store.name}" if row.remote else str(store)
+        for contender in filter(outcome.worth_timing, turns * repeats):
+            server.served.clear()
+            try:
+                with (
+                    tempfile.TemporaryDirectory(dir=data) as scratch,
+                    ProcessPoolExecutor(1, context) as process,
+                ):
+                    call = process.submit(time_once, name, contender, url, warmup, scratch)
+                    timing, evidence = call.result()
+            except Exception as error:  # that a peer cannot do the job is a result too
+                outcome.disqualify(contender, "fails")
+                print(f"{name}: {contender}: {error!r:.300}", file=sys.stderr)
+                continue
+            timing.requests = len(server.served)
+            timing.fetched_mb = sum(size for _, size in server.served) / 1e6
+            expected = evidence if expected is None else expected
+            if evidence is None or agree(evidence, expected):
+                outcome.record(contender, timing)
+            else:
+                outcome.disqualify(contender, "differs")
+    return outcome
