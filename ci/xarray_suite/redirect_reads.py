@@ -2,7 +2,7 @@
 
 zarr-python still does every write. Every ``xr.open_*`` call that would use engine="zarr",
 ``xr.open_zarr`` included, comes to us. Many of the tests open nothing, so the run reports how many
-did, and fails if none did. Run it without pytest-xdist, whose workers keep that count to themselves.
+did, and fails if none did. Under pytest-xdist the workers would keep that count to themselves.
 """
 
 import re
