@@ -1,0 +1,61 @@
+"""A fast xarray engine for sharded Zarr stores, with NumPy or CuPy blocks."""
+
+from __future__ import annotations
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING, Any
+
+from xr_backend import errors
+
+if TYPE_CHECKING:
+    from xr_backend.api.array import Array, open_array
+    from xr_backend.api.counting import counters
+    from xr_backend.api.dataset import open_zarr
+    from xr_backend.api.explanation import explain
+    from xr_backend.api.multiarray import MultiArray
+    from xr_backend.api.transfer import to_device, to_host
+    from xr_backend.memory.dlpack import as_dlpack
+    from xr_backend.memory.mirror import Mirror
+    from xr_backend.memory.prototype import Prototype
+
+__all__ = [
+    "Array",
+    "Mirror",
+    "MultiArray",
+    "Prototype",
+    "as_dlpack",
+    "counters",
+    "errors",
+    "explain",
+    "open_array",
+    "open_zarr",
+    "to_device",
+    "to_host",
+]
+
+# xarray imports every engine when it looks for one, so each name is imported on first use.
+_HOMES = {
+    "Array": "api.array",
+    "Mirror": "memory.mirror",
+    "MultiArray": "api.multiarray",
+    "Prototype": "memory.prototype",
+    "as_dlpack": "memory.dlpack",
+    "counters": "api.counting",
+    "explain": "api.explanation",
+    "open_array": "api.array",
+    "open_zarr": "api.dataset",
+    "to_device": "api.transfer",
+    "to_host": "api.transfer",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return _import_module("importlib.metadata").version(__name__)
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

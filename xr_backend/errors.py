@@ -29,7 +29,7 @@ class XrBackendError(Exception):
         return f"In {where}: {message}" if where else message
 
 
-class NotFoundError(XrBackendError, FileNotFoundError, ValueError):
+class NotFoundError(XrBackendError, FileNotFoundError, ValueError, KeyError):
     """There is no such store, group or array."""
 
 

@@ -16,7 +16,7 @@ def outer_selection(shape: Sequence[int], key: Any) -> Selection:
     """Each list in `key` indexes its own axis, as in `np.ix_`."""
     result: list[int] = []
     indexes = []
-    for item in _items(shape, key):
+    for item in resolve_key(shape, key):
         if isinstance(item, int):
             indexes.append(Index.at(item))
             continue
@@ -33,7 +33,7 @@ def outer_selection(shape: Sequence[int], key: Any) -> Selection:
 
 def numpy_selection(shape: Sequence[int], key: Any, *, points_first: bool = False) -> Selection:
     """`array[key]` by NumPy's rules. With `points_first`, by those of `vindex`."""
-    items = _items(shape, key)
+    items = resolve_key(shape, key)
     arrays = [item for item in items if isinstance(item, np.ndarray)]
     if not arrays:
         return outer_selection(shape, key)
@@ -65,7 +65,7 @@ def numpy_selection(shape: Sequence[int], key: Any, *, points_first: bool = Fals
     return Selection((*lengths[:first], *points, *lengths[first:]), tuple(indexes))
 
 
-def _items(shape: Sequence[int], key: Any) -> list[Any]:
+def resolve_key(shape: Sequence[int], key: Any) -> list[Any]:
     """The key, in bounds: an int, range or array for each axis, amid any None and `...`."""
     given = [_item(item) for item in (key if isinstance(key, tuple) else (key,))]
     if sum(item is ... for item in given) > 1:

@@ -64,6 +64,20 @@ def shift(positions: Positions, by: int) -> Positions:
     return positions + by
 
 
+def distinct(positions: Positions) -> Positions:
+    """Each position once, in ascending order."""
+    if isinstance(positions, range):
+        return positions if positions.step > 0 else positions[::-1]
+    return compact(np.unique(positions))
+
+
+def count_below(ascending: Positions, edges: NDArray[np.intp]) -> NDArray[np.intp]:
+    """How many of the positions lie below each edge."""
+    if isinstance(ascending, range):
+        return (-((ascending.start - edges) // ascending.step)).clip(0, len(ascending))
+    return np.searchsorted(ascending, edges)
+
+
 def split(positions: Positions, axis: Axis) -> Iterator[tuple[int, Positions]]:
     """Each cell that holds some of the positions, and which of them it holds."""
     if not isinstance(positions, range):

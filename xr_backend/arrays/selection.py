@@ -138,17 +138,29 @@ class Selection:
     def flat_shape(self) -> tuple[int, ...]:
         return tuple(group.length for group in self.groups)
 
+    @property
+    def flat_dims(self) -> tuple[int, ...]:
+        """The result's dims in the order that the flat block holds them."""
+        return tuple(dim for group in self.groups for dim in group.dims)
+
+    def pick(self, array: NDArray[Any]) -> NDArray[Any]:
+        """The flat block, from an array that is in memory."""
+        index: dict[int, Any] = {}
+        for n, group in enumerate(self.groups):
+            shape = (-1, *(1 for _ in self.groups[n + 1 :]))
+            index.update(
+                zip(group.axes, (as_array(p).reshape(shape) for p in group.positions), strict=True)
+            )
+        return array[(*(index[axis] for axis in range(array.ndim)), ...)]
+
     def arrange(self, flat: Any) -> Any:
-        """The result, from the flat block (NumPy's or CuPy's). A view, unless it broadcasts."""
-        dims = [dim for group in self.groups for dim in group.dims]
-        free = [dim for dim in range(len(self.shape)) if dim not in dims]
-        block = flat.reshape([self.shape[dim] for dim in dims] + [1] * len(free))
-        block = block.transpose([(dims + free).index(dim) for dim in range(len(self.shape))])
-        return block if block.shape == self.shape else np.broadcast_to(block, self.shape).copy()
+        """The result, from the flat block. A view, unless it broadcasts."""
+        block = unflatten(flat, self.flat_dims, self.shape)
+        return block if flat.size == self.size else block.copy()
 
     def flat_view(self, result: Any) -> Any | None:
         """The flat block as a view of `result`, or None where no view can be relied on."""
-        dims = [dim for group in self.groups for dim in group.dims]
+        dims = list(self.flat_dims)
         if math.prod(self.flat_shape) != self.size or any(len(g.dims) > 1 for g in self.groups):
             return None
         free = [dim for dim in range(len(self.shape)) if dim not in dims]
@@ -156,3 +168,11 @@ class Selection:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Selection, (self.shape, self.indexes)
+
+
+def unflatten(flat: Any, dims: Sequence[int], shape: tuple[int, ...]) -> Any:
+    """A result of `shape` from a NumPy or CuPy block that holds these dims. The rest repeat."""
+    order = [*dims, *(dim for dim in range(len(shape)) if dim not in dims)]
+    block = flat.reshape([shape[dim] if dim in dims else 1 for dim in order])
+    block = block.transpose([order.index(dim) for dim in range(len(shape))])
+    return block if block.shape == shape else np.broadcast_to(block, shape)

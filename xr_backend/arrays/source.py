@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from dask.tokenize import tokenize
 from numpy.typing import NDArray
 
 from xr_backend.arrays.decoders import HostDecoder
@@ -22,6 +23,15 @@ from xr_backend.memory.prototype import NUMPY, Order, Prototype, fetch_allocator
 Step = Callable[[NDArray[Any]], NDArray[Any]]
 
 
+class Kept:
+    """Room for all the raw values of a small array, and where its holes are."""
+
+    content: tuple[NDArray[Any], NDArray[np.bool_] | None] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kept, ()
+
+
 @dataclass(frozen=True, eq=False)
 class Source:
     array: StoredArray
@@ -30,13 +40,16 @@ class Source:
     unpack: Unpack | None = None
     finish: tuple[Step, ...] = ()  # element-wise, on the host, after `unpack`
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # new with each open
+    kept: Kept | None = None  # for what xarray reads again and again while it opens a dataset
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.array.meta.shape
 
     def with_prototype(self, prototype: Prototype) -> Source:
-        return self if prototype == self.prototype else replace(self, prototype=prototype)
+        if prototype == self.prototype:
+            return self
+        return replace(self, prototype=prototype, token=tokenize(self.token, prototype))
 
     def read(
         self,
@@ -74,15 +87,34 @@ class Source:
 
     def _fill(self, flat: NDArray[Any], selection: Selection, width: int) -> NDArray[Any]:
         """Read into the flat block. The result is that block, unless there are finishing steps."""
-        array = self.array
-        plan, sink = array.plan(selection.groups), BlockSink(array, flat, self.unpack)
-        allocate = fetch_allocator(self.prototype)
-        read(array, plan, HostDecoder(array.meta), sink, width=width, allocate=allocate)
+        if self.kept is None:
+            holes = self._read_into(flat, selection, self.unpack, width)
+        else:
+            raw, holes = self.keep()
+            flat[...] = self.unpack(selection.pick(raw)) if self.unpack else selection.pick(raw)
+            holes = None if holes is None else selection.pick(holes)
         for step in self.finish:
             flat = np.asarray(step(flat))
-        if (holes := sink.holes()) is not None and (nothing := self._not_a_value()) is not None:
+        if holes is not None and (nothing := self._not_a_value()) is not None:
             flat[holes] = nothing
         return flat
+
+    def keep(self) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
+        """What `kept` holds, which is read if it holds nothing yet."""
+        assert self.kept is not None
+        if self.kept.content is None:
+            raw = np.empty(self.shape, self.array.meta.dtype)
+            self.kept.content = raw, self._read_into(raw, Selection.whole(self.shape), None, CORES)
+        return self.kept.content
+
+    def _read_into(
+        self, flat: NDArray[Any], selection: Selection, unpack: Unpack | None, width: int
+    ) -> NDArray[np.bool_] | None:
+        array = self.array
+        plan, sink = array.plan(selection.groups), BlockSink(array, flat, unpack)
+        allocate = fetch_allocator(self.prototype)
+        read(array, plan, HostDecoder(array.meta), sink, width=width, allocate=allocate)
+        return sink.holes()
 
     def _not_a_value(self) -> Any:
         """What marks a missing value of our dtype, if anything does."""

@@ -1,0 +1,104 @@
+"""What computing a lazy object would read."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dask.base import is_dask_collection
+from dask.utils import format_bytes
+from xarray import DataArray, Dataset, DataTree, Variable
+
+from xr_backend.engine.lazy import LazyArray, wrappers
+from xr_backend.graph.survey import Survey
+
+_FAR = 4  # decoding this many times what is wanted is worth advice
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """Bytes are those of the stored type, before any unpacking. Absent chunks count as present."""
+
+    tasks: int
+    shards: int
+    """The objects that are read; for an array without shards, its chunks."""
+    chunks: int
+    """The chunks that are decoded. One that two tasks decode counts twice."""
+    bytes_decoded: int
+    bytes_wanted: int
+    advice: tuple[str, ...] = ()
+
+    def __repr__(self) -> str:
+        table = (f"{name:<8}{value:>12}" for name, value in self._rows())
+        return "\n".join([*table, *self.advice])
+
+    def _repr_html_(self) -> str:
+        rows = "".join(f"<tr><th>{name}</th><td>{value}</td></tr>" for name, value in self._rows())
+        advice = "".join(f"<p>{html.escape(line)}</p>" for line in self.advice)
+        return f"<table>{rows}</table>{advice}"
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [
+            ("tasks", f"{self.tasks:,}"),
+            ("shards", f"{self.shards:,}"),
+            ("chunks", f"{self.chunks:,}"),
+            ("decoded", format_bytes(self.bytes_decoded)),
+            ("wanted", format_bytes(self.bytes_wanted)),
+        ]
+
+
+def explain(obj: Any) -> Explanation:
+    """What computing a lazy xarray or Dask object would read. No chunk is read to find out."""
+    survey, collections = Survey(), []
+    for data in _arrays(obj):
+        *_, inner = wrappers(data)
+        if isinstance(inner, LazyArray):
+            survey.add_selection(inner.source, inner.selection)
+        elif is_dask_collection(data):
+            collections.append(data)
+    survey.add_collections(collections)
+    uses = survey.uses.values()
+    return Explanation(
+        tasks=survey.tasks,
+        shards=sum(len(use.shards) for use in uses),
+        chunks=sum(use.chunks for use in uses),
+        bytes_decoded=sum(use.decoded * use.itemsize for use in uses),
+        bytes_wanted=sum(min(use.wanted, use.decoded) * use.itemsize for use in uses),
+        advice=tuple(dict.fromkeys(_advice(survey))),
+    )
+
+
+def _arrays(obj: Any) -> Iterator[Any]:
+    if isinstance(obj, DataTree):
+        for node in obj.subtree:
+            yield from _arrays(node.to_dataset(inherit=False))
+    elif isinstance(obj, Dataset):
+        yield from (variable._data for variable in obj.variables.values())
+    elif isinstance(obj, DataArray):
+        yield obj.variable._data
+        yield from (variable._data for variable in obj.coords.variables.values())
+    elif isinstance(obj, Variable):
+        yield obj._data
+    elif is_dask_collection(obj):
+        yield obj
+    else:
+        raise TypeError(f"explain takes an xarray or Dask object, not {type(obj).__name__}.")
+
+
+def _advice(survey: Survey) -> Iterator[str]:
+    for use in survey.uses.values():
+        array = use.source.array
+        if use.selected >= _FAR * use.wanted > 0:
+            yield (
+                f"{array.path!r}: {use.selected / use.wanted:,.0f} times as much is read as is "
+                "used. Select before any arithmetic: only a selection that comes first narrows "
+                "the read."
+            )
+        elif use.decoded >= _FAR * use.selected > 0:
+            yield (
+                f"{array.path!r}: its chunks of {array.meta.encoding['chunks']} hold "
+                f"{use.decoded / use.selected:,.0f} times what is selected. If this selection is "
+                "typical, store chunks that are shaped more like it (xr-backend convert --chunks)."
+            )

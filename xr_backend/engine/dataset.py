@@ -1,0 +1,151 @@
+"""From the arrays of one group to a Dataset."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from xarray import Coordinates, Dataset, Variable, conventions
+
+from xr_backend.arrays.hierarchy import ArrayNode
+from xr_backend.arrays.source import Source
+from xr_backend.arrays.stored import StoredArray
+from xr_backend.arrays.threads import fetch_each
+from xr_backend.engine.decoding import decoding_source
+from xr_backend.engine.lazy import LazyArray, wrappers
+from xr_backend.engine.members import bounds_names
+from xr_backend.engine.raw import dimension_names, raw_variable
+from xr_backend.engine.request import Request
+from xr_backend.engine.variable import StoredVariable
+from xr_backend.errors import MetadataError, XrBackendError
+from xr_backend.format.metadata import ArrayMeta
+from xr_backend.graph.chunks import preferred_blocks
+from xr_backend.location import Location
+from xr_backend.memory.cuda import fits_device
+from xr_backend.memory.prototype import NUMPY
+from xr_backend.stores.base import Store
+
+_KEEP_BYTES = 2**24
+
+
+def build_dataset(
+    store: Store, nodes: Mapping[str, ArrayNode], attrs: Mapping[str, Any], request: Request
+) -> Dataset:
+    raw = _raw_variables(store, nodes, request)
+    _check_lengths(raw)
+    if store.remote:
+        _fetch_kept(raw.values(), request)
+    bounds = bounds_names(variable.attrs for variable in raw.values())
+    variables, attributes, named = conventions.decode_cf_variables(
+        _stand_ins(nodes, request) | raw,
+        attrs,
+        drop_variables=request.drop_variables,
+        **request.decoders,
+    )
+    data_vars, coords = {}, {}
+    for name, variable in variables.items():
+        if name in named or variable.dims == (name,):
+            coords[name] = _finished(variable, request, is_data=False)
+        else:
+            data_vars[name] = _finished(variable, request, is_data=name not in bounds)
+    return Dataset(data_vars, Coordinates(coords, indexes={}), attributes)
+
+
+def _raw_variables(
+    store: Store, nodes: Mapping[str, ArrayNode], request: Request
+) -> dict[str, Variable]:
+    wanted = {name: node for name, node in nodes.items() if name not in request.drop_variables}
+    metas = {name: _meta(store, name, node) for name, node in wanted.items()}
+    taken = {*nodes, *(dim for meta in metas.values() for dim in meta.dims or () if dim)}
+    time_bounds = bounds_names(meta.attrs for meta in metas.values() if _is_time(meta))
+    variables = {}
+    for name, meta in metas.items():
+        array = StoredArray(store, nodes[name].path, meta, request.options)
+        dims = dimension_names(array.path or name, meta.dims, len(meta.shape), taken)
+        # xarray reads an index whole, and before that the first and last value of each time.
+        sampled = request.decoders["decode_times"] and (_is_time(meta) or name in time_bounds)
+        keep = (dims == (name,) and request.indexes) or (sampled and _is_one_small_chunk(meta))
+        with array.location():
+            mask = request.use_zarr_fill_value_as_mask
+            variables[name] = raw_variable(
+                array, dims, fill_is_mask=mask, keep=keep and all(meta.shape)
+            )
+    return variables
+
+
+def _meta(store: Store, name: str, node: ArrayNode) -> ArrayMeta:
+    try:
+        with Location(store.name, node.path):
+            return node.meta
+    except XrBackendError as error:
+        error.args += (f"To open the other variables, pass drop_variables=[{name!r}].",)
+        raise
+
+
+def _is_time(meta: ArrayMeta) -> bool:
+    units = meta.attrs.get("units")
+    return isinstance(units, str) and "since" in units
+
+
+def _is_one_small_chunk(meta: ArrayMeta) -> bool:
+    counts = (axis.count(length) for axis, length in zip(meta.chunks, meta.shape, strict=True))
+    return math.prod(counts) == 1 and math.prod(meta.shape) * meta.dtype.itemsize <= _KEEP_BYTES
+
+
+def _stand_ins(nodes: Mapping[str, ArrayNode], request: Request) -> dict[Any, Variable]:
+    """Dropped variables still lend their units to their bounds, as with other engines."""
+    stand_ins = {}
+    for name in request.drop_variables & nodes.keys():
+        with suppress(XrBackendError):
+            stand_ins[name] = Variable((), 0, dict(nodes[name].attrs))
+    return stand_ins
+
+
+def _check_lengths(variables: Mapping[str, Variable]) -> None:
+    first: dict[Hashable, tuple[int, str]] = {}
+    for name, variable in variables.items():
+        for dim, length in zip(variable.dims, variable.shape, strict=True):
+            expected, owner = first.setdefault(dim, (length, name))
+            if length != expected:
+                raise MetadataError(
+                    f"There are conflicting sizes for dimension {dim!r}: {expected} in {owner!r} "
+                    f"and {length} in {name!r}. Choose between them with variables= or "
+                    "drop_variables=, or open each with xr_backend.open_array."
+                )
+
+
+def _fetch_kept(variables: Iterable[Variable], request: Request) -> None:
+    """Fetch side by side what xarray is about to read one after another."""
+    sources = [_source(variable) for variable in variables]
+    fetch_each(Source.keep, [s for s in sources if s.kept], request.options.remote.concurrency)
+
+
+def _source(variable: Variable) -> Any:
+    return getattr([*wrappers(variable._data)][-1], "source", None)
+
+
+def _finished(variable: Variable, request: Request, *, is_data: bool) -> Variable:
+    """The decoded variable, on one source that does the decoding and makes the right blocks."""
+    data, encoding, prototype = variable._data, variable.encoding, NUMPY
+    if (raw := _source(variable)) is not None:
+        blocks = preferred_blocks(raw.array.meta, variable.dtype.itemsize)
+        encoding["preferred_chunks"] = dict(zip(variable.dims, blocks, strict=False))
+    if (source := decoding_source(data)) is not None:
+        if is_data and fits_device(source.dtype):
+            prototype = request.prototype
+        data = LazyArray(replace(source, prototype=prototype))
+    # Python lets a subclass answer a comparison first, which would reorder the result's dims.
+    kind = Variable if request.chunks is None and prototype == NUMPY else StoredVariable
+    finished = kind(variable.dims, data, variable.attrs, encoding, fastpath=True)
+    return finished.load() if _defeats_auto(finished, request.chunks) else finished
+
+
+def _defeats_auto(variable: Variable, chunks: Any) -> bool:
+    """Whether xarray would fail to chunk it: Dask cannot size strings of any length."""
+    if not variable.dtype.hasobject or "units" in variable.encoding:
+        return False
+    sizes = map(chunks.get, variable.dims) if isinstance(chunks, Mapping) else [chunks]
+    return any(isinstance(size, str) for size in sizes)

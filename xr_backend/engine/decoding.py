@@ -1,0 +1,86 @@
+"""Moving xarray's CF decoding into the read.
+
+xarray decides how each variable is decoded, and wraps our raw lazy array in one lazy step for each
+decision. We take those steps off again: masking and scaling become an `Unpack`, which runs while a
+chunk is in cache, and any other step runs on the block that was read.
+"""
+
+from __future__ import annotations
+
+import numbers
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from xarray.coding import variables as coders
+from xarray.coding.common import _ElementwiseFunctionArray
+from xarray.core.indexing import LazilyIndexedArray
+
+from xr_backend.arrays.source import Source, Step
+from xr_backend.arrays.unpack import Unpack
+from xr_backend.engine.lazy import LazyArray, wrappers
+
+
+def decoding_source(data: Any) -> Source | None:
+    """A source of the values of `data`, which xarray has just decoded. None if a step is not
+    element-wise, as when characters are joined into strings."""
+    *outer, raw = wrappers(data)
+    if not isinstance(raw, LazyArray) or raw.shape != data.shape:
+        return None
+    steps: list[Step] = []
+    for wrapper in reversed(outer):
+        if isinstance(wrapper, _ElementwiseFunctionArray):
+            steps.append(wrapper.func)
+        elif isinstance(wrapper, coders.BoolTypeArray):
+            steps.append(partial(np.asarray, dtype=bool))
+        elif not isinstance(wrapper, LazilyIndexedArray):
+            return None
+    if not steps:
+        return raw.source
+
+    dtype, wanted = np.dtype(data.dtype), raw.source.array.options.unpack_dtype
+    scaled = any(_keywords(step, coders._scale_offset_decoding) for step in steps)
+    unpack, rest = _fuse(raw.dtype, steps)
+    if wanted and scaled and raw.dtype.kind in "iu" and dtype.kind == "f":
+        dtype = np.dtype(wanted)
+        if unpack is not None and not rest:
+            unpack = replace(unpack, dtype=dtype)
+        else:
+            rest.append(partial(np.asarray, dtype=dtype))
+    return replace(raw.source, dtype=dtype, unpack=unpack, finish=tuple(rest))
+
+
+def _fuse(packed: np.dtype, steps: list[Step]) -> tuple[Unpack | None, list[Step]]:
+    """An `Unpack` that gives the same bits as the first steps, and the steps that remain."""
+    rest = list(steps)
+
+    def take(function: Any) -> dict[str, Any]:
+        keywords = _keywords(rest[0], function) if rest else {}
+        del rest[: bool(keywords)]
+        return keywords
+
+    signed = np.dtype(take(np.asarray).get("dtype", packed))
+    mask, scaling = take(coders._apply_mask), take(coders._scale_offset_decoding)
+    works = {np.dtype(each["dtype"]) for each in (mask, scaling) if each}
+    fills = mask.get("encoded_fill_values", ())
+    scale, offset = scaling.get("scale_factor"), scaling.get("add_offset")
+    fusable = (
+        packed.kind in "iuf"
+        and (signed == packed or {signed.kind, packed.kind} == {"i", "u"})
+        and works in ({np.dtype("float32")}, {np.dtype("float64")})
+        and np.isnan(mask.get("decoded_fill_value", np.nan))
+        and all(isinstance(fill, numbers.Real) for fill in fills)
+        and all(type(number) in (int, float, type(None)) for number in (scale, offset))
+    )
+    if not fusable:
+        return None, steps
+    (work,) = works
+    with np.errstate(all="ignore"):
+        # A fill value that the working type cannot hold matches nothing.
+        missing = sorted({float(cast) for fill in fills if (cast := work.type(fill)) == fill})
+    return Unpack(signed, work, work, tuple(missing), scale, offset), rest
+
+
+def _keywords(step: Step, function: Any) -> dict[str, Any]:
+    return step.keywords if isinstance(step, partial) and step.func is function else {}

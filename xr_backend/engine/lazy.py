@@ -1,0 +1,81 @@
+"""A selection of a source that has not been read, in the form that xarray indexes."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from xarray.core import indexing
+
+from xr_backend.arrays.keys import numpy_selection, outer_selection
+from xr_backend.arrays.selection import Selection
+from xr_backend.arrays.source import Source
+
+
+class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
+    __slots__ = ("selection", "source")
+
+    def __init__(self, source: Source, selection: Selection | None = None) -> None:
+        self.source = source
+        self.selection = Selection.whole(source.shape) if selection is None else selection
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.selection.shape
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.source.dtype
+
+    def get_duck_array(self) -> Any:
+        return self.source.read(self.selection)
+
+    async def async_get_duck_array(self) -> Any:
+        return await asyncio.to_thread(self.get_duck_array)
+
+    def transpose(self, order: Sequence[int]) -> LazyArray:
+        return self._then(Selection.transposing(self.shape, order))
+
+    def __getitem__(self, indexer: Any) -> LazyArray:
+        self._check_and_raise_if_non_basic_indexer(indexer)
+        return self._oindex_get(indexer)
+
+    def _oindex_get(self, indexer: Any) -> LazyArray:
+        return self._then(outer_selection(self.shape, indexer.tuple))
+
+    def _vindex_get(self, indexer: Any) -> LazyArray:
+        return self._then(numpy_selection(self.shape, indexer.tuple, points_first=True))
+
+    def _then(self, second: Selection) -> LazyArray:
+        return LazyArray(self.source, self.selection.then(second))
+
+    def __setitem__(self, indexer: Any, value: Any) -> None:
+        raise NotImplementedError("These values have not been read yet. Call .load() first.")
+
+    _oindex_set = _vindex_set = __setitem__
+
+    def __deepcopy__(self, memo: Any) -> LazyArray:
+        return self
+
+    def __dask_tokenize__(self) -> object:
+        return self.source.token, self.selection.shape, self.selection.indexes
+
+    def __repr__(self) -> str:
+        return f"LazyArray({self.source.array.path!r}, shape={self.shape}, dtype={self.dtype})"
+
+
+def wrappers(data: Any) -> Iterator[Any]:
+    """`data`, then what it wraps if it is one of xarray's lazy arrays, and so on."""
+    yield data
+    while isinstance(data, indexing.ExplicitlyIndexed) and hasattr(data, "array"):
+        yield (data := data.array)
+
+
+def unwrapped(data: Any) -> LazyArray | None:
+    """The lazy array that has the same values as `data`, if there is one."""
+    *outer, inner = wrappers(data)
+    guards = indexing.CopyOnWriteArray | indexing.MemoryCachedArray
+    same = all(isinstance(wrapper, guards) for wrapper in outer)
+    return inner if same and isinstance(inner, LazyArray) else None

@@ -1,0 +1,68 @@
+"""Which arrays of a group become variables. No array's codecs or dtype are looked at."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from xarray.conventions import CF_RELATED_DATA
+
+from xr_backend.arrays.hierarchy import ArrayNode, GroupNode
+from xr_backend.arrays.threads import fetch_each
+from xr_backend.engine.request import Request
+from xr_backend.stores.keys import is_safe
+
+
+def array_members(
+    group: GroupNode, request: Request, inherited: Iterable[str] = ()
+) -> dict[str, ArrayNode]:
+    """All the group's arrays, or those that `variables=` names and the coordinates they use.
+
+    `inherited` are dimensions of groups further down, whose coordinates may be here.
+    """
+    if request.variables is None:
+        return {name: n for name, n in group.children().items() if isinstance(n, ArrayNode)}
+
+    found: dict[str, ArrayNode] = {}
+    tried: set[str] = set()
+
+    def look_up(names: Iterable[str | None]) -> dict[str, ArrayNode]:
+        new = [
+            n for n in dict.fromkeys(names) if n and n not in tried and is_safe(n) and "/" not in n
+        ]
+        tried.update(new)
+        width = 1 if group.consolidated else request.options.remote.concurrency
+        nodes = zip(new, fetch_each(group.child, new, width), strict=True)
+        return {name: node for name, node in nodes if isinstance(node, ArrayNode)}
+
+    new = look_up([*request.variables, *inherited])
+    while new:
+        found |= new
+        kept = [node for name, node in new.items() if name not in request.drop_variables]
+        new = look_up(name for node in kept for name in _referred(node, request))
+    dims = {dim for node in found.values() for dim in node.dims or ()}
+    for name, node in look_up(_words(group.attrs, "coordinates") if found else ()).items():
+        if dims.issuperset(node.dims or ()):
+            found[name] = node
+    return found
+
+
+def _referred(node: ArrayNode, request: Request) -> list[str | None]:
+    """The names that could be the node's coordinates."""
+    how = request.decoders["decode_coords"]
+    attributes = (
+        ("coordinates", *CF_RELATED_DATA) if how == "all" else ("coordinates",) if how else ()
+    )
+    return [*(node.dims or ()), *(word for name in attributes for word in _words(node.attrs, name))]
+
+
+def _words(attrs: Mapping[str, Any], name: str) -> list[str]:
+    value = attrs.get(name)
+    return value.replace(":", " ").split() if isinstance(value, str) else []
+
+
+def bounds_names(attributes: Iterable[Mapping[str, Any]]) -> set[str]:
+    """The variables that these attributes name as the bounds of a coordinate's cells."""
+    return {
+        w for attrs in attributes for name in ("bounds", "climatology") for w in _words(attrs, name)
+    }

@@ -1,0 +1,231 @@
+"""A Dask array that remembers what it selects, so that selecting from it narrows the read."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import dask
+import numpy as np
+from dask.array.core import Array, normalize_chunks, unify_chunks
+from dask.array.utils import validate_axis
+from dask.base import is_dask_collection
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from xr_backend.arrays.keys import numpy_selection, outer_selection, resolve_key
+from xr_backend.arrays.selection import Selection
+from xr_backend.arrays.source import Source
+from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferred_blocks
+from xr_backend.graph.layer import ViewLayer
+from xr_backend.graph.nanmean import nanmean
+from xr_backend.graph.views import Joined, Leaf, View
+from xr_backend.memory.prototype import Prototype
+
+
+def from_source(source: Source, chunks: Any = None, selection: Selection | None = None) -> Array:
+    """The source, or a selection of it, in chunks as Dask spells them; by default, in shards."""
+    preferred = preferred_blocks(source.array.meta, source.dtype.itemsize)
+    if selection is not None and not selection.is_whole(source.shape):
+        view = Leaf.whole(source, normalize_chunks(preferred, source.shape)).select(selection)
+        chunks = normalize_chunks(chunks, view.shape, dtype=source.dtype)
+        return from_view(view.rechunk(chunks), chunks)
+    if isinstance(chunks, Mapping):
+        chunks = tuple(chunks.get(axis, size) for axis, size in enumerate(preferred))
+    chunks = normalize_chunks(
+        preferred if chunks is None else chunks,
+        source.shape,
+        dtype=source.dtype,
+        previous_chunks=preferred,
+    )
+    return from_view(Leaf.whole(source, chunks), chunks)
+
+
+def from_view(view: View, chunks: Chunks, annotations: Mapping[str, Any] | None = None) -> Array:
+    layer = ViewLayer(view, chunks, {**(annotations or {}), **dask.get_annotations()})
+    source = next(view.leaves()).source
+    meta = source.prototype.empty((0,) * len(chunks), source.dtype)
+    if isinstance(meta, np.ndarray) and not chunks:
+        meta[...] = np.zeros((), source.dtype)  # Dask computes with a 0-d meta's one value
+    return SourceArray(layer.graph(), layer.name, chunks, meta=meta)
+
+
+def layer_of(array: Any) -> ViewLayer | None:
+    """The layer that says what `array` stands for, if it is ours and has not been written to."""
+    layer = array.dask.layers.get(array.name) if isinstance(array, SourceArray) else None
+    return layer if isinstance(layer, ViewLayer) else None
+
+
+class SourceArray(Array):
+    """Whatever is not a selection gives a plain Dask array. There must be no sibling class: Dask
+    refuses arithmetic between two of its subclasses."""
+
+    def with_prototype(self, prototype: Prototype) -> Array | None:
+        """The same values read into other blocks, or None if they are no longer the store's."""
+        layer = layer_of(self)
+        if layer is None:
+            return None
+        return from_view(layer.view.with_prototype(prototype), self.chunks, layer.annotations)
+
+    def __getitem__(self, key: Any) -> Any:
+        items = self._resolve(key)
+        if items is not None and _array_ranks(items) in ([], [1]):
+            selection = outer_selection(self.shape, key)
+            if selection.is_whole(self.shape):
+                return self
+            if (result := self._select(selection, outer_chunks(self.chunks, items))) is not None:
+                return result
+        return super().__getitem__(key)
+
+    def _vindex(self, key: Any) -> Any:
+        items = self._resolve(key)
+        if items is not None and _array_ranks(items) and not any(item is None for item in items):
+            selection = numpy_selection(self.shape, key, points_first=True)
+            if (result := self._select(selection, point_chunks(self.chunks, items))) is not None:
+                return result
+        return super()._vindex(key)
+
+    def transpose(self, *axes: Any) -> Any:
+        if layer_of(self) is None:
+            return super().transpose(*axes)
+        given = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes or None
+        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(given, self.ndim)
+        if len(order) != self.ndim:
+            raise ValueError("axes don't match array")
+        chunks = tuple(self.chunks[axis] for axis in order)
+        return self._select(Selection.transposing(self.shape, order), chunks)
+
+    def rechunk(
+        self,
+        chunks: Any = "auto",
+        threshold: int | None = None,
+        block_size_limit: int | None = None,
+        balance: bool = False,
+        method: Any = None,
+    ) -> Any:
+        layer = layer_of(self)
+        if layer is None or balance or not self.size:
+            return super().rechunk(chunks, threshold, block_size_limit, balance, method)
+        if isinstance(chunks, dict):
+            by_axis = {validate_axis(axis, self.ndim): sizes for axis, sizes in chunks.items()}
+            chunks = [by_axis.get(axis) for axis in range(self.ndim)]
+        if isinstance(chunks, tuple | list) and len(chunks) == self.ndim:
+            chunks = tuple(
+                old if new is None else new for new, old in zip(chunks, self.chunks, strict=True)
+            )
+        chunks = normalize_chunks(chunks, self.shape, block_size_limit, self.dtype, self.chunks)
+        if chunks == self.chunks:
+            return self
+        return from_view(layer.view.rechunk(chunks), chunks, layer.annotations)
+
+    def copy(self) -> Any:
+        if layer_of(self) is None:
+            return super().copy()
+        return SourceArray(self.dask, self.name, self.chunks, meta=self._meta)
+
+    def __reduce__(self) -> Any:
+        plain, arguments = super().__reduce__()
+        return plain if layer_of(self) is None else SourceArray, arguments
+
+    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        ours = _FUNCTIONS.get(func)
+        if ours is not None and _accepts(ours, args, kwargs):
+            result = ours(*args, **kwargs)
+            if result is not None:
+                return result
+        return super().__array_function__(func, types, args, kwargs)
+
+    def _resolve(self, key: Any) -> list[Any] | None:
+        """The key's items, or None if Dask should deal with it, if only to raise its own error."""
+        given = key if isinstance(key, tuple) else (key,)
+        if layer_of(self) is None or any(map(is_dask_collection, given)):
+            return None
+        try:
+            return resolve_key(self.shape, key)
+        except (IndexError, TypeError, ValueError):
+            return None
+
+    def _select(self, selection: Selection, chunks: Chunks) -> Array | None:
+        layer = layer_of(self)
+        view = None if layer is None else layer.view.select(selection)
+        return None if layer is None or view is None else from_view(view, chunks, layer.annotations)
+
+
+def _array_ranks(items: list[Any]) -> list[int]:
+    return [item.ndim for item in items if isinstance(item, np.ndarray)]
+
+
+def _accepts(function: Any, args: Any, kwargs: Any) -> bool:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
+def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array | None:
+    if axis is None or not all(layer_of(array) is not None for array in arrays):
+        return None
+    axis = validate_axis(axis, arrays[0].ndim)
+    kinds = {
+        (
+            a.dtype,
+            _prototype(a) == _prototype(arrays[0]),
+            a.ndim,
+            a.shape[:axis],
+            a.shape[axis + 1 :],
+        )
+        for a in arrays
+    }
+    annotations = _layer(arrays[0]).annotations
+    if len(kinds) > 1 or any(_layer(array).annotations != annotations for array in arrays):
+        return None
+    arrays = [array for array in arrays if array.size]
+    if len(arrays) < 2:
+        return arrays[0] if arrays else None
+    labelled = (
+        (array, [-1 - n if dim == axis else dim for dim in range(array.ndim)])
+        for n, array in enumerate(arrays)
+    )
+    _, arrays = unify_chunks(*(item for pair in labelled for item in pair), warn=False)
+    along = tuple(size for array in arrays for size in array.chunks[axis])
+    chunks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[axis + 1 :])
+    return from_view(Joined.of([_layer(array).view for array in arrays], axis), chunks, annotations)
+
+
+def _layer(array: Array) -> ViewLayer:
+    return array.dask.layers[array.name]
+
+
+def _prototype(array: Array) -> Prototype:
+    return next(_layer(array).view.leaves()).source.prototype
+
+
+def _stack(arrays: Sequence[Any], axis: int = 0) -> Array | None:
+    if not all(layer_of(array) is not None for array in arrays):
+        return None
+    axis = validate_axis(axis, arrays[0].ndim + 1)
+    return _concatenate([array[(slice(None),) * axis + (None,)] for array in arrays], axis)
+
+
+def _broadcast_to(array: SourceArray, shape: Any) -> Array | None:
+    if not isinstance(shape, tuple) or not array.size:
+        return None
+    if np.broadcast_shapes(array.shape, shape) != shape:
+        return None
+    old = [*((None,) * (len(shape) - array.ndim)), *array.chunks]
+    chunks = tuple(c if c and sum(c) == n else (n,) for c, n in zip(old, shape, strict=True))
+    return array._select(Selection.broadcasting(array.shape, shape), chunks)
+
+
+def _transpose(a: SourceArray, axes: Any = None) -> Array:
+    return a.transpose() if axes is None else a.transpose(axes)
+
+
+_FUNCTIONS: dict[Any, Any] = {
+    np.broadcast_to: _broadcast_to,
+    np.concatenate: _concatenate,
+    np.nanmean: nanmean,
+    np.stack: _stack,
+    np.transpose: _transpose,
+}

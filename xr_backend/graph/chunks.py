@@ -1,0 +1,91 @@
+"""The sizes of Dask blocks: at open, and after a selection."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import dask.config
+import numpy as np
+from dask.array.core import Array
+from dask.array.slicing import new_blockdim, normalize_slice
+from dask.utils import parse_bytes
+
+from xr_backend.arrays import positions as pos
+from xr_backend.format.grid import Axis
+from xr_backend.format.metadata import ArrayMeta
+
+Chunks: TypeAlias = tuple[tuple[int, ...], ...]
+
+
+def preferred_blocks(meta: ArrayMeta, itemsize: int) -> tuple[int | tuple[int, ...], ...]:
+    """A block for each shard, split evenly on chunk edges while it passes `array.chunk-size`."""
+    sizes = [max(axis.sizes) for axis in meta.shards]
+    limit = parse_bytes(dask.config.get("array.chunk-size"))
+    for n, (shards, chunks) in enumerate(zip(meta.shards, meta.chunks, strict=True)):
+        nbytes = itemsize * math.prod(map(min, sizes, meta.shape))
+        if nbytes <= limit:
+            break
+        if shards.is_regular and chunks.is_regular:
+            chunk = chunks.sizes[0]
+            most = max(1, limit * min(sizes[n], meta.shape[n]) // nbytes // chunk)
+            only_shard = sizes[n] >= meta.shape[n]
+            sizes[n] = chunk * (most if only_shard else _largest_divisor(sizes[n] // chunk, most))
+    return tuple(
+        size if axis.is_regular else _sizes(axis, length)
+        for size, axis, length in zip(sizes, meta.shards, meta.shape, strict=True)
+    )
+
+
+def _largest_divisor(number: int, most: int) -> int:
+    small = [n for n in range(1, math.isqrt(number) + 1) if not number % n]
+    return max(n for n in (*small, *(number // n for n in small)) if n <= most)
+
+
+def _sizes(axis: Axis, length: int) -> tuple[int, ...]:
+    starts = [*map(axis.start, range(axis.count(length))), length]
+    return tuple(np.diff(starts).tolist()) or (0,)
+
+
+def snap(sizes: tuple[int, ...], chunks: Axis) -> Axis:
+    """Cells of about these sizes, with each edge moved down to the edge of a stored chunk."""
+    if chunks.is_regular and all(size and not size % chunks.sizes[0] for size in set(sizes[:-1])):
+        return Axis.from_sizes(sizes)
+    edges = np.cumsum(sizes)
+    inner = np.unique(chunks.cells_of(edges[edges < edges[-1]])).tolist()
+    return Axis.from_sizes(np.diff([0, *map(chunks.start, inner), edges[-1]]).tolist())
+
+
+def outer_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:
+    """The chunks that plain Dask gives after indexing with a resolved key."""
+    axes, result = iter(chunks), []
+    for item in items:
+        if item is None:
+            result.append((1,))
+        elif isinstance(item, int):
+            next(axes)
+        elif item is not ...:
+            result.append(_along(next(axes), item))
+    return tuple(result)
+
+
+def point_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:
+    """As `outer_chunks`, for `vindex`."""
+    pairs = list(zip(chunks, (item for item in items if item is not ...), strict=True))
+    pointed, arrays = zip(*(pair for pair in pairs if isinstance(pair[1], np.ndarray)), strict=True)
+    rest = (_along(sizes, item) for sizes, item in pairs if isinstance(item, range))
+    return (*_stand_in(pointed).vindex[arrays].chunks, *rest)
+
+
+def _along(sizes: tuple[int, ...], positions: pos.Positions) -> tuple[int, ...]:
+    if not len(positions):
+        return (0,)
+    if not isinstance(positions, range):
+        return _stand_in((sizes,))[positions].chunks[0]
+    length = sum(sizes)
+    return tuple(new_blockdim(length, sizes, normalize_slice(pos.as_index(positions), length)))
+
+
+def _stand_in(chunks: Chunks) -> Array:
+    return Array({}, "stand-in", chunks, dtype=np.uint8)

@@ -1,0 +1,120 @@
+"""A Dask layer that makes its tasks when they are asked for."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import product
+from typing import Any
+
+from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.typing import Key
+from dask.utils import cached_cumsum
+
+from xr_backend.arrays.source import Source
+from xr_backend.graph.chunks import Chunks
+from xr_backend.graph.names import digest
+from xr_backend.graph.tasks import Read, ReadTask
+from xr_backend.graph.views import Leaf, Reads, View
+
+
+class ViewLayer(Layer):
+    """The blocks of a view, and the reads that they need.
+
+    A read that two selections share is in the layers of both, under one key.
+    """
+
+    has_legacy_tasks = False
+
+    def __init__(self, view: View, chunks: Chunks, annotations: Mapping[str, Any] | None) -> None:
+        super().__init__(annotations)
+        self.view, self.chunks = view, chunks
+        self._is_cells = isinstance(view, Leaf) and view.has_blocks(chunks)
+        if isinstance(view, Leaf) and self._is_cells:
+            self.name = view.cell_name
+        else:
+            self.name = f"select-{digest(view.token, chunks)}"
+
+    def graph(self) -> HighLevelGraph:
+        """This layer, over one for each of its sources."""
+        layers = source_layers(leaf.source for leaf in self.view.leaves())
+        dependencies: dict[str, set[str]] = {name: set() for name in layers}
+        return HighLevelGraph(layers | {self.name: self}, dependencies | {self.name: set(layers)})
+
+    def is_materialized(self) -> bool:
+        return "_all" in self.__dict__
+
+    def get_output_keys(self) -> set[Key]:
+        return set(self._outputs())
+
+    def cull(
+        self, keys: set[Key], all_hlg_keys: Collection[Key]
+    ) -> tuple[Layer, Mapping[Key, set[Key]]]:
+        tasks = self._tasks(sorted(filter(self._is_output, keys)))  # type: ignore[type-var]
+        dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
+        return MaterializedLayer(tasks, self.annotations), dependencies
+
+    def __len__(self) -> int:
+        return math.prod(map(len, self.chunks)) if self._is_cells else len(self._all)
+
+    def __iter__(self) -> Iterator[Key]:
+        return self._outputs() if self._is_cells else iter(self._all)
+
+    def __getitem__(self, key: Key) -> GraphNode:
+        if self._is_cells and not self._is_output(key):
+            raise KeyError(key)
+        return self._all[key]
+
+    def __contains__(self, key: object) -> bool:
+        return self._is_output(key) or (not self._is_cells and key in self._all)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_all"}
+
+    def box(self, key: Any) -> list[range]:
+        """The positions of an output block along each dim."""
+        edges = (cached_cumsum(sizes, initial_zero=True) for sizes in self.chunks)
+        return [range(along[n], along[n + 1]) for along, n in zip(edges, key[1:], strict=True)]
+
+    @cached_property
+    def _all(self) -> dict[Key, GraphNode]:
+        return self._tasks(self._outputs())
+
+    def _outputs(self) -> Iterator[Key]:
+        return product([self.name], *(range(len(sizes)) for sizes in self.chunks))
+
+    def _is_output(self, key: Any) -> bool:
+        return (
+            isinstance(key, tuple)
+            and key[:1] == (self.name,)
+            and len(key) == 1 + len(self.chunks)
+            and all(0 <= n < len(sizes) for n, sizes in zip(key[1:], self.chunks, strict=True))
+        )
+
+    def _tasks(self, outputs: Iterable[Key]) -> dict[Key, GraphNode]:
+        tasks: dict[Key, GraphNode] = {}
+        reads: Reads = {}
+        for key in outputs:
+            if not all(box := self.box(key)):
+                source = next(self.view.leaves()).source
+                tasks[key] = Task(key, source.prototype.empty, tuple(map(len, box)), source.dtype)
+            elif isinstance(block := self.view.block(box, reads), Task):
+                tasks[key] = Task(key, block.func, *block.args)
+            elif block.key != key:
+                tasks[key] = Alias(key, block.key)
+        for key, (source, segments) in reads.items():
+            read = Read(segments, among=len(reads))
+            tasks[key] = ReadTask(key, read, TaskRef(source_key(source)), _data_producer=True)
+        return tasks
+
+
+def source_key(source: Source) -> str:
+    return f"source-{source.token}"
+
+
+def source_layers(sources: Iterable[Source]) -> dict[str, Any]:
+    """A layer for each source, so that it is in a graph once however many tasks read it."""
+    by_key = {source_key(source): source for source in sources}
+    return {key: MaterializedLayer({key: DataNode(key, source)}) for key, source in by_key.items()}

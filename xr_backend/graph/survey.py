@@ -1,0 +1,110 @@
+"""Working out from a graph what it reads."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dask._task_spec import DataNode, convert_legacy_graph, cull
+from dask.blockwise import Blockwise
+from dask.core import flatten, toposort
+from dask.highlevelgraph import HighLevelGraph, Layer
+
+from xr_backend.arrays.selection import Selection
+from xr_backend.arrays.source import Source
+from xr_backend.graph.layer import ViewLayer, source_key
+from xr_backend.graph.tasks import ReadTask
+
+_SELECTING = ("getitem-", "vindex-merge-")
+
+
+@dataclass
+class Use:
+    """What is asked of one source. Sizes are numbers of values."""
+
+    source: Source
+    shards: set[tuple[int, ...]] = field(default_factory=set)
+    chunks: int = 0
+    decoded: int = 0
+    selected: int = 0  # in the blocks that are made of those chunks
+    wanted: int = 0  # of those, what is left after selections that come later
+
+    @property
+    def itemsize(self) -> int:
+        return self.source.array.meta.dtype.itemsize
+
+    def add_read(self, selection: Selection) -> None:
+        plan = self.source.array.plan(selection.groups)
+        self.shards.update(tile.cell for tile in plan)
+        self.chunks += plan.chunk_count
+        self.decoded += plan.decoded_items
+
+
+@dataclass
+class Survey:
+    tasks: int = 0
+    uses: dict[str, Use] = field(default_factory=dict)
+
+    def add_selection(self, source: Source, selection: Selection) -> None:
+        """A read that is made without Dask."""
+        if selection.size:
+            use = self._use(source)
+            use.add_read(selection)
+            use.selected += selection.size
+            use.wanted += selection.size
+
+    def add_collections(self, collections: Sequence[Any]) -> None:
+        """Dask collections that are computed together."""
+        if not collections:
+            return
+        graph = HighLevelGraph.from_collections("survey", {}, collections)
+        keys = {key for each in collections for key in flatten(each.__dask_keys__())}
+        tasks = cull(convert_legacy_graph(graph.cull(keys).to_dict()), keys)
+        self.tasks += len(tasks)
+        for task in tasks.values():
+            if isinstance(task, ReadTask) and isinstance(node := tasks[task.args[0].key], DataNode):
+                self._use(node.value).add_read(task.func.selection)
+
+        views = {
+            name: layer for name, layer in graph.layers.items() if isinstance(layer, ViewLayer)
+        }
+        selected: Counter[str] = Counter()
+        for key in tasks:
+            if isinstance(key, tuple) and key[0] in views:
+                selected[key[0]] += math.prod(map(len, views[key[0]].box(key)))
+        needed = _needed(graph, {key[0] for key in keys if isinstance(key, tuple)})
+        for name, size in selected.items():
+            leaves = list(views[name].view.leaves())
+            whole = sum(leaf.selection.size for leaf in leaves) or 1
+            for leaf in leaves:
+                if (use := self.uses.get(source_key(leaf.source))) is not None:
+                    use.selected += size * leaf.selection.size // whole
+                    use.wanted += int(min(size, needed[name])) * leaf.selection.size // whole
+
+    def _use(self, source: Source) -> Use:
+        return self.uses.setdefault(source_key(source), Use(source))
+
+
+def _needed(graph: HighLevelGraph, outputs: set[Any]) -> dict[str, float]:
+    """How many values of each layer reach the outputs; infinity for all of them.
+
+    A selection needs as many as it gives, and so does element-wise work. The rest need all.
+    """
+    needed = {name: math.inf if name in outputs else 0.0 for name in graph.layers}
+    for name in reversed(toposort(graph.dependencies, dependencies=graph.dependencies)):
+        layer = graph.layers[name]
+        for parent in graph.dependencies[name]:
+            elementwise = isinstance(layer, Blockwise) and _size(layer) >= _size(
+                graph.layers[parent]
+            )
+            passes = elementwise or name.startswith(_SELECTING)
+            needed[parent] += min(needed[name], _size(layer)) if passes else math.inf
+    return needed
+
+
+def _size(layer: Layer) -> float:
+    size = math.prod((layer.collection_annotations or {}).get("shape", [math.inf]))
+    return math.inf if math.isnan(size) else size

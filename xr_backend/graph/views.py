@@ -1,0 +1,266 @@
+"""What one of our Dask arrays stands for: a selection of a source, or such views joined."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from itertools import product
+from typing import Any, TypeAlias
+
+import numpy as np
+from dask._task_spec import Task, TaskRef
+from dask.typing import Key
+
+from xr_backend.arrays import positions as pos
+from xr_backend.arrays.positions import Positions
+from xr_backend.arrays.selection import Index, Selection
+from xr_backend.arrays.source import Source
+from xr_backend.format.grid import Axis
+from xr_backend.graph.chunks import snap
+from xr_backend.graph.covers import AxisCover, PointCover, Segment
+from xr_backend.graph.names import digest
+from xr_backend.graph.tasks import Gather
+from xr_backend.memory.prototype import Prototype
+
+Reads: TypeAlias = dict[Key, tuple[Source, tuple[Segment, ...]]]
+NewChunks: TypeAlias = Sequence[tuple[int, ...] | None]
+
+_BROAD = 3 / 4  # a selection that keeps more than this of an axis uses its parent's reads
+
+
+class _Cached:
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        """What was worked out is left behind."""
+        return type(self), tuple(getattr(self, field.name) for field in fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Leaf(_Cached):
+    """A selection of one source. See `AxisCover` for `reach` and `shared_axis`."""
+
+    source: Source
+    selection: Selection
+    cells: tuple[Axis, ...]  # the grid that no read crosses, on the edges of stored chunks
+    reach: tuple[Positions, ...]
+    shared_axis: int | None = None  # the last that was narrowed, as by groupby or resample
+
+    @classmethod
+    def whole(cls, source: Source, chunks: Sequence[tuple[int, ...]]) -> Leaf:
+        cells = tuple(map(snap, chunks, source.array.meta.chunks))
+        return cls(source, Selection.whole(source.shape), cells, tuple(map(range, source.shape)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.selection.shape
+
+    @cached_property
+    def token(self) -> str:
+        selection = self.shape, self.selection.indexes
+        return digest(self.cell_name, selection, self.reach, self.shared_axis)
+
+    @cached_property
+    def cell_name(self) -> str:
+        """The name of the tasks that read a whole cell."""
+        return self._name(self.cells)
+
+    def has_blocks(self, chunks: Sequence[tuple[int, ...]]) -> bool:
+        """Whether blocks of these sizes are the source's whole cells."""
+        return (
+            self.selection.size > 0
+            and self.selection.is_whole(self.source.shape)
+            and all(map(all, chunks))
+            and self.cells == tuple(map(Axis.from_sizes, chunks))
+        )
+
+    def leaves(self) -> Iterator[Leaf]:
+        yield self
+
+    def select(self, second: Selection) -> Leaf:
+        if not second.size:
+            return replace(self, selection=Selection(second.shape, ()))
+        selection = self.selection.then(second)
+        reach, narrowed = list(self.reach), []
+        for axis, index in enumerate(selection.indexes):
+            wanted = pos.distinct(index.positions)
+            if len(wanted) <= _BROAD * len(reach[axis]):
+                reach[axis] = wanted
+                narrowed += [axis] if index.dims else []
+        shared_axis = narrowed[0] if narrowed else self.shared_axis
+        return Leaf(self.source, selection, self.cells, tuple(reach), shared_axis)
+
+    def rechunk(self, chunks: NewChunks) -> Leaf:
+        """With cells that follow the new chunks, so that blocks are read and not shuffled.
+
+        Only an axis that is wholly selected can follow. If another cannot, none may grow, or a
+        read could be far larger than any block.
+        """
+        indexes, stored = self.selection.indexes, self.source.array.meta.chunks
+        new = {
+            axis: snap(sizes, stored[axis])
+            for axis, index in enumerate(indexes)
+            if pos.is_all(index.positions, self.source.shape[axis])
+            and index.dims
+            and (sizes := chunks[index.dims[0]])
+        }
+        may_grow = None not in chunks and len(new) == sum(bool(index.dims) for index in indexes)
+        cells = list(self.cells)
+        for axis, grid in new.items():
+            if may_grow or max(grid.sizes) <= max(cells[axis].sizes):
+                cells[axis] = grid
+        return replace(self, cells=tuple(cells))
+
+    def with_prototype(self, prototype: Prototype) -> Leaf:
+        return replace(self, source=self.source.with_prototype(prototype))
+
+    def block(self, box: Sequence[Positions], reads: Reads) -> Task | TaskRef:
+        """What computes these positions along each dim, after adding what it needs to `reads`."""
+        found = [
+            list(cover.locate(self._points(group.dims, box)))
+            for group, cover in zip(self.selection.groups, self._covers, strict=True)
+        ]
+        refs = []
+        for pieces in product(*found):
+            segments = tuple(piece.segment for piece in pieces)
+            refs.append(TaskRef(key := self._key(segments)))
+            reads[key] = self.source, segments
+
+        shape, dims = tuple(map(len, box)), self.selection.flat_dims
+        if (
+            len(refs) == 1
+            and dims == tuple(range(len(shape)))
+            and shape == tuple(len(piece.which) for (piece,) in found)
+            and all(pos.is_all(piece.inside, piece.segment.length) for (piece,) in found)
+        ):
+            return refs[0]
+        moves = tuple(tuple((piece.which, piece.inside) for piece in each) for each in found)
+        return Task(None, Gather(self.source.prototype, shape, dims, moves), *refs)
+
+    @cached_property
+    def _covers(self) -> list[AxisCover | PointCover]:
+        shape, chunks = self.source.shape, self.source.array.meta.chunks
+        covers: list[AxisCover | PointCover] = []
+        for group in self.selection.groups:
+            a, *others = group.axes
+            if others:
+                covers.append(PointCover(group, self.cells, chunks))
+            else:
+                shared = a == self.shared_axis
+                covers.append(
+                    AxisCover(group, self.reach[a], shape[a], self.cells[a], chunks[a], shared)
+                )
+        return covers
+
+    def _points(self, dims: tuple[int, ...], box: Sequence[Positions]) -> Positions:
+        """The points of a group over `dims` that lie in the box."""
+        if len(dims) <= 1:
+            return box[dims[0]] if dims else range(1)
+        mesh = np.ix_(*(pos.as_array(box[dim]) for dim in dims))
+        return pos.compact(np.ravel_multi_index(mesh, [self.shape[dim] for dim in dims]).ravel())
+
+    def _key(self, segments: tuple[Segment, ...]) -> Key:
+        cell = [segment.cell for segment in segments if segment.cell is not None]
+        if len(cell) == len(segments):
+            return (self.cell_name, *cell)
+        return self._name(*(segment.name for segment in segments))
+
+    def _name(self, *what: Any) -> str:
+        variable = self.source.array.path.rpartition("/")[2]
+        return f"read-{variable}-{digest(self.source.token, *what)}"
+
+
+@dataclass(frozen=True, eq=False)
+class Joined(_Cached):
+    """Views laid end to end along `axis`, and then taken in this `order`."""
+
+    parts: tuple[View, ...]
+    axis: int
+    order: Positions
+
+    @classmethod
+    def of(cls, views: Sequence[View], axis: int) -> Joined:
+        parts: list[View] = []
+        for view in views:
+            if (
+                isinstance(view, Joined)
+                and view.axis == axis
+                and pos.is_all(view.order, view.shape[axis])
+            ):
+                parts += view.parts
+            else:
+                parts.append(view)
+        return cls(tuple(parts), axis, range(sum(part.shape[axis] for part in parts)))
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return _with(self.parts[0].shape, self.axis, len(self.order))
+
+    @cached_property
+    def token(self) -> str:
+        return digest(tuple(part.token for part in self.parts), self.axis, self.order)
+
+    def leaves(self) -> Iterator[Leaf]:
+        for part in self.parts:
+            yield from part.leaves()
+
+    def select(self, second: Selection) -> View | None:
+        """None for indexers of several dimensions along the joined axis."""
+        if not second.size:
+            return next(self.leaves()).select(second)
+        dims, positions = second.indexes[self.axis]
+        if len(dims) > 1:
+            return None
+        parts, places = [], []
+        for part, which, inside in self._locate(positions):
+            some = second
+            if len(which) < len(positions):
+                some = second.then(Selection.outer(_with(map(range, second.shape), dims[0], which)))
+            view = part.select(
+                Selection(some.shape, _with(some.indexes, self.axis, Index(dims, inside)))
+            )
+            if view is None:
+                return None
+            parts.append(view)
+            places.append(pos.as_array(which))
+        if len(parts) == 1:
+            return parts[0]
+        return Joined(
+            tuple(parts), dims[0], pos.compact(np.concatenate(places).argsort(kind="stable"))
+        )
+
+    def rechunk(self, chunks: NewChunks) -> Joined:
+        across = _with(chunks, self.axis, None)
+        return replace(self, parts=tuple(part.rechunk(across) for part in self.parts))
+
+    def with_prototype(self, prototype: Prototype) -> Joined:
+        return replace(self, parts=tuple(part.with_prototype(prototype) for part in self.parts))
+
+    def block(self, box: Sequence[Positions], reads: Reads) -> Task | TaskRef:
+        """As `Leaf.block`."""
+        found = list(self._locate(box[self.axis]))
+        blocks = [part.block(_with(box, self.axis, inside), reads) for part, _, inside in found]
+        if len(blocks) == 1:
+            return blocks[0]
+        shape = tuple(map(len, box))
+        along = tuple((which, range(len(which))) for _, which, _ in found)
+        moves = _with((((range(n), range(n)),) for n in shape), self.axis, along)
+        prototype = next(self.leaves()).source.prototype
+        return Task(None, Gather(prototype, shape, tuple(range(len(shape))), moves), *blocks)
+
+    @cached_property
+    def _edges(self) -> Axis:
+        return Axis.from_sizes(part.shape[self.axis] for part in self.parts)
+
+    def _locate(self, positions: Positions) -> Iterator[tuple[View, Positions, Positions]]:
+        """Each part that holds some of the positions, which it holds, and where."""
+        positions = pos.pick(self.order, positions)
+        for n, which in pos.split(positions, self._edges):
+            yield self.parts[n], which, pos.shift(pos.pick(positions, which), -self._edges.start(n))
+
+
+View: TypeAlias = Leaf | Joined
+
+
+def _with(items: Any, place: int, item: Any) -> tuple[Any, ...]:
+    """The items as a tuple, with another in one place."""
+    return tuple(item if n == place else each for n, each in enumerate(items))
