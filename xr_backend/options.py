@@ -23,6 +23,8 @@ class Limits:
     dimensions: int = 32
     chunk_bytes: int = 4 * 2**30
     index_bytes: int = 256 * 2**20
+    string_bytes: int = 256 * 2**20  # one chunk of variable-length values, or any one value
+    codecs: int = 16  # in one list
 
     def check(self, name: str, value: int, what: str) -> None:
         """Refuse a `value` above the limit `name`. `what` is a noun phrase for the value."""

@@ -1,0 +1,54 @@
+"""Fetching the metadata files of a store."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from xr_backend.arrays import threads
+from xr_backend.errors import XrBackendError
+from xr_backend.format import documents
+from xr_backend.format.documents import Json
+from xr_backend.location import Location
+from xr_backend.options import Options
+from xr_backend.stores.base import Absent, Store
+
+
+def join(path: str, name: str) -> str:
+    return f"{path}/{name}" if path and name else path or name
+
+
+class Documents:
+    """The files that one open has asked for. Each is fetched once."""
+
+    def __init__(self, store: Store, options: Options) -> None:
+        self.store, self.options = store, options
+        self._known: dict[str, Json | XrBackendError | None] = {}
+
+    def expect(self, keys: Iterable[str]) -> None:
+        """Fetch these side by side, if requests are slow. Errors wait until `get`."""
+        if self.store.remote:
+            new = [key for key in dict.fromkeys(keys) if key not in self._known]
+            found = threads.fetch_each(self._fetch, new, self.options.remote.concurrency)
+            self._known.update(zip(new, found, strict=True))
+
+    def get(self, key: str) -> Json | None:
+        """The file's content, or None if there is no such file."""
+        if key not in self._known:
+            self._known[key] = self._fetch(key)
+        if isinstance(found := self._known[key], XrBackendError):
+            raise found
+        return found
+
+    def _fetch(self, key: str) -> Json | XrBackendError | None:
+        limits = self.options.limits
+        try:
+            with Location(self.store.name, key=key), self.store.open(key) as reader:
+                if (data := reader.read_all(limits.metadata_bytes)) is None:
+                    size = reader.size or limits.metadata_bytes + 1
+                    limits.check("metadata_bytes", size, "The size of the metadata")
+                assert data is not None
+                return documents.parse(data, limits)
+        except Absent:
+            return None
+        except XrBackendError as error:
+            return error

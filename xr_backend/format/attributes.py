@@ -1,0 +1,51 @@
+"""Attributes and dimension names, which can be read whatever an array's type and codecs are."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from xr_backend.format import documents as d
+
+Dims = tuple[str | None, ...] | None
+
+
+def of_group(stored: Any) -> d.Json:
+    """The attributes that a user sees: those of NCZarr are hidden."""
+    attrs = d.mapping(stored or {}, "The attributes")
+    return {name: value for name, value in attrs.items() if not name.lower().startswith("_nc")}
+
+
+def of_array(stored: Any, zarr_format: int) -> d.Json:
+    if zarr_format == 3:
+        return dict(d.mapping(stored or {}, "The attributes"))
+    return {name: value for name, value in of_group(stored).items() if name != "_ARRAY_DIMENSIONS"}
+
+
+def dims(document: d.Json, stored: Any, zarr_format: int) -> Dims:
+    """The names of an array's dimensions, from its document and its stored attributes."""
+    attrs = d.mapping(stored or {}, "The attributes")
+    names = document.get("dimension_names") if zarr_format == 3 else None
+    if names is None:
+        names = attrs.get("_ARRAY_DIMENSIONS")
+    if names is None:
+        names = _nczarr_dims(document | attrs)
+    shape = d.sequence(d.required(document, "shape"), "shape")
+    if names is None:
+        return None if shape else ()
+    names = [names] if isinstance(names, str) else d.sequence(names, "The dimension names")
+    if not names and shape == [1]:  # NCZarr's scalar
+        return ("_scalar_",)
+    if names == ["_scalar_"] and not shape:
+        return ()
+    if len(names) != len(shape) or not all(isinstance(name, str | None) for name in names):
+        raise d.malformed("The dimension names", f"a list of {len(shape)} strings", names)
+    return tuple(names)
+
+
+def _nczarr_dims(fields: d.Json) -> list[Any] | None:
+    for name, array in fields.items():
+        if name.lower() == "_nczarr_array" and isinstance(array, dict):
+            paths = array.get("dimension_references", array.get("dimrefs"))
+            if isinstance(paths, list):
+                return [p.rpartition("/")[2] if isinstance(p, str) else p for p in paths]
+    return None

@@ -1,0 +1,1 @@
+"""The codecs that xr_backend knows. Metadata can name no other."""

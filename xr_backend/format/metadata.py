@@ -1,0 +1,82 @@
+"""What an array's metadata says, whichever format said it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.format import documents as d
+from xr_backend.format.attributes import Dims
+from xr_backend.format.chain import Chain
+from xr_backend.format.grid import Axis
+from xr_backend.format.sharding import Sharding
+from xr_backend.options import Limits
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayMeta:
+    zarr_format: int
+    shape: tuple[int, ...]
+    fill: NDArray[Any]  # 0-d: what absent chunks read as
+    has_fill_value: bool
+    shards: tuple[Axis, ...]  # the grid of stored objects
+    chunks: tuple[Axis, ...]  # equal to `shards` if there is no `sharding`
+    sharding: Sharding | None
+    chain: Chain  # of one chunk
+    key_prefix: tuple[str, ...]
+    separator: str
+    dims: Dims
+    attrs: d.Json
+    codecs: list[Any]  # as the metadata spells them; for v2, the filters and then the compressor
+
+    @property
+    def dtype(self) -> np.dtype:
+        """In native byte order."""
+        return self.fill.dtype
+
+    @property
+    def fill_value(self) -> Any:
+        """The fill value as a scalar, or None if the metadata gives none."""
+        return self.fill[()] if self.has_fill_value else None
+
+    @property
+    def fill_is_mask(self) -> bool:
+        """Whether xarray takes the fill value to mean "missing", unless told otherwise."""
+        return self.zarr_format == 2
+
+    @property
+    def encoding(self) -> d.Json:
+        """What xarray's `.encoding` says of chunks, shards and codecs."""
+        from xr_backend.format.encoding import describe
+
+        return describe(self)
+
+    def key(self, cell: tuple[int, ...]) -> str:
+        """The key of a stored object, relative to the array."""
+        return self.separator.join((*self.key_prefix, *map(str, cell))) or "0"
+
+
+def parse_shape(document: d.Json, limits: Limits) -> tuple[int, ...]:
+    shape = d.integers(d.required(document, "shape"), "shape")
+    limits.check("dimensions", len(shape), "The number of dimensions")
+    return shape
+
+
+def parse_chunk_shape(value: Any, shape: tuple[int, ...], what: str) -> tuple[int, ...]:
+    """An axis of length 0 has no chunks, so writers may give them the length 0 too."""
+    sizes = d.integers(value, what)
+    if len(sizes) != len(shape) or any(n and not c for c, n in zip(sizes, shape, strict=True)):
+        raise d.malformed(what, f"a list of {len(shape)} positive integers", value)
+    return tuple(size or 1 for size in sizes)
+
+
+def check_item_size(dtype: np.dtype, limits: Limits) -> None:
+    limits.check("string_bytes", dtype.itemsize, "The size of one value")
+
+
+def check_chunk_size(shape: tuple[int, ...], dtype: np.dtype, limits: Limits) -> None:
+    limits.check("chunk_bytes", math.prod(shape) * dtype.itemsize, "The size of a decoded chunk")
