@@ -8,9 +8,7 @@ from typing import Any
 from xarray.conventions import CF_RELATED_DATA
 
 from xr_backend.arrays.hierarchy import ArrayNode, GroupNode
-from xr_backend.arrays.threads import fetch_each
 from xr_backend.engine.request import Request
-from xr_backend.stores.keys import is_safe
 
 
 def array_members(
@@ -21,19 +19,15 @@ def array_members(
     `inherited` are dimensions of groups further down, whose coordinates may be here.
     """
     if request.variables is None:
-        return {name: n for name, n in group.children().items() if isinstance(n, ArrayNode)}
+        return _arrays(group.children())
 
     found: dict[str, ArrayNode] = {}
     tried: set[str] = set()
 
     def look_up(names: Iterable[str | None]) -> dict[str, ArrayNode]:
-        new = [
-            n for n in dict.fromkeys(names) if n and n not in tried and is_safe(n) and "/" not in n
-        ]
+        new = [name for name in dict.fromkeys(names) if name and name not in tried]
         tried.update(new)
-        width = 1 if group.consolidated else request.options.remote.concurrency
-        nodes = zip(new, fetch_each(group.child, new, width), strict=True)
-        return {name: node for name, node in nodes if isinstance(node, ArrayNode)}
+        return _arrays(group.some(new))
 
     new = look_up([*request.variables, *inherited])
     while new:
@@ -45,6 +39,10 @@ def array_members(
         if dims.issuperset(node.dims or ()):
             found[name] = node
     return found
+
+
+def _arrays(nodes: Mapping[str, ArrayNode | GroupNode]) -> dict[str, ArrayNode]:
+    return {name: node for name, node in nodes.items() if isinstance(node, ArrayNode)}
 
 
 def _referred(node: ArrayNode, request: Request) -> list[str | None]:
