@@ -72,6 +72,7 @@ def choose():
     from tests import emulated_gpu
 
     emulated_gpu.install()
+    emulated_gpu.stand_in_for_nvcomp()
     count = len(emulated_gpu.machine.current().arenas)
     return Devices(count, f"emulated, {count} devices (there is no GPU)", emulated=True)
 

@@ -39,3 +39,18 @@ def install() -> None:
     from cupy.cuda import compiler
 
     compiler._compile_module_with_cache = kernels.make_cupy_module
+
+
+def stand_in_for_nvcomp() -> None:
+    """Make ``nvidia.libnvcomp.load_library()`` return the stand-in, which is built on first use."""
+    try:
+        from nvidia import libnvcomp
+    except ImportError:
+        return
+
+    def load_library() -> object:
+        from . import nvcomp_standin
+
+        return nvcomp_standin.load_library()
+
+    libnvcomp.load_library = load_library

@@ -16,6 +16,7 @@ import xarray as xr
 from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
+from xr_backend.api.array import Array
 from xr_backend.api.transfer import move
 from xr_backend.memory.cuda import (
     CuPyPrototype,
@@ -142,7 +143,7 @@ class MultiArray:
         self._running = {}
 
     def set(self, other: Any) -> None:
-        """Copy in a MultiArray that is divided alike, or anything of this shape that can be split."""
+        """Copy in a MultiArray that is divided alike, or whatever of this shape `split` takes."""
         parts = self.parts
         if isinstance(other, MultiArray):
             self._match(other._parts, "the other is on")
@@ -228,8 +229,6 @@ def _indexable(x: Any) -> Any:
 
 def _load(x: Any, key: tuple[Any, ...], device: int) -> Any:
     """`x[key]` on `device`, in memory of its own."""
-    from xr_backend.api.array import Array
-
     prototype = CuPyPrototype(device)
     if isinstance(x, Array):
         return x.read(key, prototype=prototype)

@@ -8,6 +8,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from xr_backend.engine.members import bounds_names
+from xr_backend.engine.variable import with_prototype
+from xr_backend.graph.array import SourceArray
 from xr_backend.memory.cuda import CuPyPrototype, download, fits_device, is_on_device, load_cupy
 from xr_backend.memory.mirror import Mirror
 from xr_backend.memory.prototype import NUMPY, Prototype
@@ -67,16 +70,13 @@ def _move_dataset(dataset: xr.Dataset, prototype: Prototype) -> xr.Dataset:
     return moved
 
 
-def _bounds(dataset: xr.Dataset) -> list[str]:
+def _bounds(dataset: xr.Dataset) -> set[str]:
     """The names of the variables that hold other variables' cell bounds."""
     notes = [each for v in dataset.variables.values() for each in (v.attrs, v.encoding)]
-    names = [each.get(key) for each in notes for key in ("bounds", "climatology")]
-    return [name for name in names if isinstance(name, str)]
+    return bounds_names(notes)
 
 
 def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
-    from xr_backend.engine.variable import with_prototype
-
     numeric = isinstance(variable.dtype, np.dtype) and fits_device(variable.dtype)
     if not numeric or isinstance(variable, xr.IndexVariable):
         return variable.copy(deep=False)
@@ -91,8 +91,6 @@ def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
 
 
 def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
-    from xr_backend.graph.array import SourceArray
-
     if _is_there(array._meta, prototype):
         return array
     meta = prototype.empty((0,) * array.ndim, array.dtype)

@@ -18,7 +18,7 @@ from xr_backend.arrays.sinks import BlockSink
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.arrays.threads import CORES
 from xr_backend.arrays.unpack import Unpack
-from xr_backend.memory.prototype import NUMPY, Order, Prototype, fetch_allocator, order_of
+from xr_backend.memory.prototype import NUMPY, Order, Prototype, fetch_allocator
 
 Step = Callable[[NDArray[Any]], NDArray[Any]]
 
@@ -67,7 +67,9 @@ class Source:
         if prototype == NUMPY and order is None and out is None:
             return self.read_on_host(selection, width)
         if prototype.host_view(prototype.empty((1,), self.dtype) if out is None else out) is None:
-            return self._read_on_device(selection, width, order, out)
+            from xr_backend.arrays.device import read_to_device
+
+            return read_to_device(self, selection, width, order, out)
         block = prototype.empty(selection.shape, self.dtype, order or "C") if out is None else out
         if selection.size:
             view = prototype.host_view(block)
@@ -123,17 +125,3 @@ class Source:
         if self.dtype.kind == "O":  # times in other calendars, unless the stored type is objects
             return None if self.array.meta.dtype.kind in "OSUT" else np.nan
         return np.nan if self.dtype.kind in "fc" or self.dtype.name == "bfloat16" else None
-
-    def _read_on_device(
-        self, selection: Selection, width: int, order: Order | None, out: Any
-    ) -> Any:
-        from xr_backend.arrays.device import read_to_device
-
-        block = read_to_device(self, selection, width)
-        if out is None:
-            contiguous = block.flags.c_contiguous or block.flags.f_contiguous if order else True
-            if order is None or (contiguous and order_of(block) == order):
-                return block
-            out = self.prototype.empty(selection.shape, self.dtype, order)
-        out[...] = block
-        return out

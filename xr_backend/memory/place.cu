@@ -8,7 +8,7 @@ typedef long long i64;
 typedef unsigned long long u64;
 
 enum { MAX_RANK = 8, MAX_MISSING = 8 };
-enum { COPY, FILL, SIGNED, UNSIGNED, FLOAT };
+enum { COPY, TRUTH, FILL, SIGNED, UNSIGNED, FLOAT };
 
 // place.py packs these structures, in which every field has 8 bytes.
 struct Walk {
@@ -126,6 +126,8 @@ __device__ __forceinline__ void convert(const char* source, char* target, const 
   if (rule.action == COPY) {
     store(target, size, load(source, size, rule.swapped));
     if (size == 16) store(target + 8, 8, load(source + 8, 8, rule.swapped));
+  } else if (rule.action == TRUTH) {
+    *target = *source != 0;
   } else if (rule.action == FILL) {
     if (rule.source_size && !*source) return;
     store(target, size, rule.fill[0]);

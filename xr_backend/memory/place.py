@@ -17,7 +17,7 @@ from xr_backend import tally
 from xr_backend.memory.cuda import load_cupy
 
 MAX_RANK = MAX_MISSING = 8
-_COPY, _FILL, _UNPACK = 0, 1, {"i": 2, "u": 3, "f": 4}
+_COPY, _TRUTH, _FILL, _UNPACK = 0, 1, 2, {"i": 3, "u": 4, "f": 5}
 _AXIS = struct.Struct("=13q")
 _THREADS, _ITEMS_PER_THREAD, _MAX_BLOCKS = 256, 8, 2**16
 
@@ -68,8 +68,9 @@ class Rule:
 
     @classmethod
     def copying(cls, dtype: np.dtype) -> Rule:
-        """Copy values of this type, into native byte order."""
-        return cls(_COPY, dtype.itemsize, dtype.itemsize, _swapped(dtype))
+        """Copy values of this type, into native byte order. A boolean becomes 0 or 1."""
+        action = _TRUTH if dtype.kind == "b" else _COPY
+        return cls(action, dtype.itemsize, dtype.itemsize, _swapped(dtype))
 
     @classmethod
     def filling(cls, value: NDArray[Any], *, masked: bool = False) -> Rule:
