@@ -50,6 +50,9 @@ class Reader(ABC):
     version: Hashable | None = None
     """Known along with `size`. Stays None where a change could go unseen: then cache nothing."""
 
+    mark: Hashable | None = None
+    """Known along with `size`. The best sign of a change that there is, even if it can miss one."""
+
     @abstractmethod
     def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
         """The bytes from `start` to `stop`; fewer only if the object ends before `stop`."""
@@ -74,6 +77,21 @@ class Reader(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+class SizedReader(Reader):
+    """A reader that knows the object's size from the start."""
+
+    size: int
+
+    def read_tail(self, count: int) -> memoryview:
+        return self.read(max(0, self.size - count), self.size)
+
+    def read_all(self, limit: int, allocate: Allocate | None = None) -> memoryview | None:
+        return self.read(0, self.size, allocate) if self.size <= limit else None
+
+    def stat(self) -> None:
+        """There is nothing to learn."""
 
 
 class Store(ABC):

@@ -10,19 +10,17 @@ from stat import S_ISREG
 
 from xr_backend import tally
 from xr_backend.errors import StoreError
-from xr_backend.stores.base import Absent, Allocate, Changed, Reader, allocate_plain
+from xr_backend.stores.base import Absent, Allocate, Changed, SizedReader, allocate_plain
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. It does nothing to a regular file.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _SECOND = 10**9
 
 
-class FileReader(Reader):
+class FileReader(SizedReader):
     """It holds the file open, so a replacement by rename leaves it reading the old version."""
 
-    size: int
     _fd = -1
-    _has_read = False
 
     def __init__(self, path: str, version: Hashable | None = None) -> None:
         try:
@@ -39,6 +37,7 @@ class FileReader(Reader):
         self.size = status.st_size
         self._modified = modified = status.st_mtime_ns
         found = (status.st_dev, status.st_ino, self.size, modified, status.st_ctime_ns)
+        self.mark = found
         if version is not None and version != found:
             self.close()
             raise Changed()
@@ -53,24 +52,14 @@ class FileReader(Reader):
             return memoryview(b"")
         try:
             data = self._fetch(start, stop, allocate)
-            if len(data) < stop - start or (self._has_read and self._rewritten()):
+            if len(data) < stop - start or self._rewritten():
                 raise Changed()
         except Changed:
             raise
         except OSError as error:
             raise failure("read", error) from error
-        self._has_read = True
         tally.add(requests=1, bytes_read=stop - start)
         return data
-
-    def read_tail(self, count: int) -> memoryview:
-        return self.read(max(0, self.size - count), self.size)
-
-    def read_all(self, limit: int, allocate: Allocate | None = None) -> memoryview | None:
-        return self.read(0, self.size, allocate) if self.size <= limit else None
-
-    def stat(self) -> None:
-        """Opening the file did it."""
 
     def close(self) -> None:
         fd, self._fd = self._fd, -1
@@ -81,13 +70,14 @@ class FileReader(Reader):
 
     def _fetch(self, start: int, stop: int, allocate: Allocate | None) -> memoryview:
         buffer = (allocate or allocate_plain)(stop - start)
-        done = _preadv(self._fd, [buffer], start)
-        while done < len(buffer):
-            count = _preadv(self._fd, [buffer[done:]], start + done)
-            if not count:
-                return buffer[:done]
+        return buffer[: self._fill(buffer, start, stop - start)]
+
+    def _fill(self, buffer: memoryview, offset: int, needed: int) -> int:
+        """Read until `needed` bytes are there or the file ends, and say how many there are."""
+        done = 0
+        while done < needed and (count := _preadv(self._fd, [buffer[done:]], offset + done)):
             done += count
-        return buffer
+        return done
 
     def _rewritten(self) -> bool:
         """Whether someone wrote into this very file since it was opened."""

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 
 from xr_backend.errors import UnsupportedError
+
+METADATA = frozenset({"zarr.json", ".zgroup", ".zarray", ".zattrs", ".zmetadata"})
 
 _WINDOWS = r"|\\|:" if os.name == "nt" else ""
 _UNSAFE = re.compile(r"(?:\A|/)\.{0,2}(?:/|\Z)|\x00" + _WINDOWS)
@@ -29,3 +32,14 @@ def as_prefix(path: str) -> str:
     """What the keys under the folder `path` start with: "" for the root, else "a/b/"."""
     path = path.strip("/")
     return f"{checked(path)}/" if path else ""
+
+
+def inside(prefix: str, names: Iterable[str]) -> Iterator[str]:
+    """The names in a listing that really lie under `prefix`, with it taken off."""
+    rests = (name[len(prefix) :] for name in names if name.startswith(prefix))
+    return filter(is_safe, rests)
+
+
+def folders_of(prefix: str, keys: Iterable[str]) -> list[str]:
+    """The sorted names of the folders that the keys imply directly under `prefix`."""
+    return sorted({rest.partition("/")[0] for rest in inside(prefix, keys) if "/" in rest})

@@ -17,12 +17,18 @@ _UNFINISHED = re.compile(r"\.[0-9a-f]{16}\.partial")
 
 class LocalStore(Store):
     max_gap = 32 * 2**10
-    read_only = None
+    read_only: str | None = None
 
     def __init__(self, root: str, reader: type[FileReader] = FileReader) -> None:
         self.root = self.name = self.identity = os.path.abspath(root)
         self._prefix = os.path.join(self.root, "")
         self._reader = reader
+
+    def under(self, path: str) -> LocalStore:
+        """The store that is this one's folder `path`."""
+        store = LocalStore(self._prefix + as_prefix(path), self._reader)
+        store.read_only = self.read_only
+        return store
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return self._reader(self._prefix + checked(key), version)

@@ -1,0 +1,199 @@
+"""The process's kept-alive HTTP connections, and one exchange over them."""
+
+from __future__ import annotations
+
+import functools
+import http.client
+import os
+import ssl
+import time
+from collections.abc import Callable, Mapping
+from email.utils import parsedate_to_datetime
+from typing import Any, TypeVar
+from urllib.parse import unquote, urljoin
+
+import urllib3
+from urllib3 import BaseHTTPResponse, exceptions
+from urllib3.util import make_headers, parse_url
+
+from xr_backend.errors import StoreError
+from xr_backend.options import Remote
+from xr_backend.stores.redact import describe, public_url
+from xr_backend.stores.retry import Transient, may_pass, retrying
+
+T = TypeVar("T")
+
+_HOSTS = 8  # the hosts whose idle connections are kept
+_REDIRECTS = 10
+_DRAIN_BYTES = 2**16  # an unwanted body up to this size is read, to keep its connection
+_FAILURES = (exceptions.HTTPError, http.client.HTTPException, OSError)
+_reached: set[str] = set()
+
+
+class Origin:
+    """A scheme, host and port, with the headers that only it may see."""
+
+    def __init__(self, url: str, private: Mapping[str, str], remote: Remote) -> None:
+        self.url, self.private, self.remote = url, dict(private), remote
+        self.proxy = _proxy_for(url)
+
+    def get(self, target: str, headers: dict[str, str], use: Callable[[BaseHTTPResponse], T]) -> T:
+        """What `use` makes of the reply. Failures that may pass, in `use` too, are retried."""
+        return retrying(lambda: self._attempt(target, headers, use, _REDIRECTS), self.remote)
+
+    def header(self, target: str, name: str) -> str:
+        """One header of the first reply, whatever its status; "" if there is none."""
+        try:
+            response = self._send(target, {})
+        except _FAILURES:
+            return ""
+        _release(response)
+        return response.headers.get(name, "")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, (self.url, self.private, self.remote)  # a worker has its own proxy
+
+    def _attempt(
+        self, target: str, headers: dict[str, str], use: Callable[[BaseHTTPResponse], T], hops: int
+    ) -> T:
+        response = None
+        failure: Exception | None = None
+        try:
+            response = self._send(target, headers)
+            _reached.add(self.url)
+            if may_pass(response.status):
+                raise Transient(answer(response), wait=_retry_after(response))
+            if not (location := response.get_redirect_location()):
+                return use(response)
+        except StoreError:
+            raise
+        except _FAILURES as error:
+            failure = self._failure(error, target)
+        finally:
+            if response is not None:
+                _release(response)
+        if failure:
+            raise failure
+        assert location
+        origin, target = self._follow(target, location, hops)
+        return origin._attempt(target, headers, use, hops - 1)
+
+    def _send(self, target: str, headers: dict[str, str]) -> BaseHTTPResponse:
+        pool = _pool(self.url, self.proxy, max(1, self.remote.concurrency))
+        return pool.urlopen(
+            "GET",
+            self.url + target if self.proxy and self.url.startswith("http:") else target,
+            headers=self.private | headers,
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
+            timeout=self.remote.timeout or None,
+            preload_content=False,
+            decode_content=False,
+        )
+
+    def _follow(self, target: str, location: str, hops: int) -> tuple[Origin, str]:
+        try:
+            url = parse_url(urljoin(self.url + target, location))
+        except ValueError:
+            url = parse_url("")
+        if not hops or url.scheme not in ("http", "https") or not url.host:
+            raise StoreError(
+                f"The server redirects to {public_url(location)!r}, which leads nowhere."
+            )
+        origin = f"{url.scheme}://{url.netloc}"
+        upgraded = origin == self.url.replace("http:", "https:", 1)
+        private = self.private if origin == self.url or upgraded else {}
+        return Origin(origin, private, self.remote), url.request_uri
+
+    def _failure(self, error: Exception, target: str) -> Exception:
+        problem = describe(error, {"headers": self.private}, self.url + target, self.proxy)
+        causes = (*error.args, getattr(error, "original_error", None))
+        if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+            return StoreError(f"{problem}. If you trust it, name its authority in SSL_CERT_FILE.")
+        if isinstance(error, exceptions.DecodeError):
+            return StoreError(f"{problem}. Correct the object's Content-Encoding.")
+        # A host that has never answered is more likely mistyped than restarting.
+        unknown = isinstance(error, exceptions.NewConnectionError) and self.url not in _reached
+        return Transient(problem, retries=3 if unknown else None)
+
+
+def answer(response: BaseHTTPResponse) -> str:
+    phrase = http.client.responses.get(response.status, "")
+    return f"The server answered {response.status} {phrase}".strip()
+
+
+def read_into(response: BaseHTTPResponse, buffer: memoryview) -> None:
+    """Fill the buffer from the body."""
+    # urllib3's own readinto goes through a copy; that of the response beneath it does not.
+    source = getattr(response, "_fp", None) or response
+    done = 0
+    while done < len(buffer):
+        if not (count := source.readinto(buffer[done:])):  # type: ignore[arg-type]
+            raise Transient(f"The reply ended {len(buffer) - done} bytes early")
+        done += count
+
+
+def _release(response: BaseHTTPResponse) -> None:
+    """Give the connection back: open if the whole body has been read, and closed otherwise."""
+    source = getattr(response, "_fp", None)
+    if not response.isclosed():  # type: ignore[attr-defined]
+        left = getattr(source, "length", None)
+        if left == 0 or (left is not None and left <= _DRAIN_BYTES and response.status >= 300):
+            response.drain_conn()
+        else:
+            response.close()
+    elif getattr(source, "length", None):
+        response.close()
+    response.release_conn()
+
+
+def _retry_after(response: BaseHTTPResponse) -> float:
+    value = response.headers.get("Retry-After", "0").strip()
+    try:
+        if value.isdecimal():
+            return float(value)
+        return parsedate_to_datetime(value).timestamp() - time.time()
+    except (ValueError, OverflowError):
+        return 0.0
+
+
+def _proxy_for(url: str) -> str | None:
+    scheme = url.partition(":")[0]
+    names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
+    if not (proxy := next(filter(None, map(os.environ.get, names)), None)):
+        return None
+    from urllib.request import proxy_bypass
+
+    proxy = proxy if "://" in proxy else f"http://{proxy}"
+    return None if proxy_bypass(url.partition("://")[2]) else proxy
+
+
+@functools.lru_cache(_HOSTS)
+def _pool(url: str, proxy: str | None, size: int) -> urllib3.HTTPConnectionPool:
+    """A pool closes its connections when it is dropped."""
+    settings: dict[str, Any] = {"maxsize": size}
+    if url.startswith("https:"):
+        settings["ssl_context"] = _tls(os.environ.get("SSL_CERT_FILE"))
+    if proxy is None:
+        return urllib3.connection_from_url(url, **settings)
+    if user := parse_url(proxy).auth:
+        settings["proxy_headers"] = make_headers(proxy_basic_auth=unquote(user))
+    return urllib3.ProxyManager(public_url(proxy), **settings).connection_from_url(url)
+
+
+@functools.lru_cache(2)
+def _tls(authorities: str | None) -> ssl.SSLContext:
+    """One context serves all connections, since loading certificates takes tens of ms."""
+    context = ssl.create_default_context(cafile=authorities)
+    if authorities is None and not context.get_ca_certs():
+        try:
+            import certifi
+        except ImportError:
+            return context
+        context.load_verify_locations(certifi.where())
+    return context
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)

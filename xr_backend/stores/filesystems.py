@@ -1,0 +1,257 @@
+"""A folder of any fsspec file system."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+import threading
+import uuid
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from typing import Any, TypeVar
+
+from fsspec import asyn
+from fsspec.implementations.cached import CachingFileSystem
+
+from xr_backend.errors import StoreError, XrBackendError
+from xr_backend.options import Remote
+from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
+from xr_backend.stores.mappings import IN_MEMORY
+from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply
+from xr_backend.stores.redact import describe, public_url
+from xr_backend.stores.retry import Transient, forbidden, may_pass, retrying
+
+T = TypeVar("T")
+
+_READ_ONLY = {"http", "https", "zip", "tar", "reference", "libarchive"}
+_AT_HAND = {"memory", "file", "local"}
+_TAGS = ("ETag", "etag", "generation")
+_TIMES = ("LastModified", "Last-Modified", "last_modified", "mtime", "created", "ino", "CRC")
+_NOT_THERE = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
+
+
+def protocol_of(fs: Any) -> str:
+    protocol = type(fs).protocol
+    return protocol if isinstance(protocol, str) else protocol[0]
+
+
+class FsspecStore(Store):
+    def __init__(self, fs: Any, root: str, settings: Remote) -> None:
+        self._fs, self.settings, self._pid = fs, settings, os.getpid()
+        self._home, self.identity = os.getpid(), uuid.uuid4().hex
+        self.prefix = root if root.endswith("/") or not root else f"{root}/"
+        protocol, innermost = protocol_of(fs), fs
+        while (inner := vars(innermost).get("fs")) is not None:
+            innermost = inner
+        self.name = public_url(root if "://" in root else f"{protocol}://{root}")
+        self.caches = isinstance(fs, CachingFileSystem)
+        self.remote = protocol_of(innermost) not in _AT_HAND
+        self.max_gap = MAX_GAP if self.remote and not self.caches else 0
+        self._web = protocol_of(innermost) in ("http", "https")
+        self._in_memory = protocol_of(innermost) == "memory"
+        if self.caches:
+            self.read_only = "A cache would go on showing the old objects."
+        elif protocol not in _READ_ONLY:
+            self.read_only = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_pid": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state, _pid=os.getpid())
+
+    @property
+    def fs(self) -> Any:
+        """A forked child makes its own, since it must not share the parent's files and sockets."""
+        if self._pid != os.getpid():
+            _inherited.append(self._fs)
+            self._fs, self._pid = pickle.loads(pickle.dumps(self._fs)), os.getpid()
+        return self._fs
+
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        return _FsspecReader(self, self.prefix + checked(key), version)
+
+    def folders(self, path: str) -> list[str] | None:
+        folder = self.prefix + as_prefix(path)
+        try:
+            entries = self.call("ls", folder if self._web else folder[:-1] or folder, detail=True)
+        except Absent:
+            entries = []
+        except (_Denied, _Unable):
+            return None
+        names = (e["name"].strip("/") + "/_" for e in entries if e["type"] == "directory")
+        return folders_of(folder.lstrip("/"), names) or (None if self._web else [])
+
+    def keys(self, path: str = "") -> Iterator[str]:
+        if self._web:
+            return super().keys(path)
+        folder = self.prefix + (prefix := as_prefix(path))
+        try:
+            names = [name.lstrip("/") for name in self.call("find", folder[:-1] or folder)]
+        except Absent:
+            names = []
+        return (prefix + rest for rest in inside(folder.lstrip("/"), names))
+
+    def check_writable(self) -> None:
+        if self._in_memory and self._home != os.getpid():
+            self.read_only = IN_MEMORY
+        super().check_writable()
+
+    def _put(self, key: str, parts: Parts) -> None:
+        path, data = self.prefix + key, b"".join(parts)
+        folder = path.rpartition("/")[0]
+        try:
+            if self._in_memory or (self.remote and self.fs.async_impl):  # an object store
+                return self.call("pipe_file", path, data)
+            unfinished = f"{folder}/.{os.urandom(8).hex()}.partial".removeprefix("/" * (not folder))
+            self.call("makedirs", folder, exist_ok=True)
+            try:
+                self.call("pipe_file", unfinished, data)
+                self.call("mv", unfinished, path)
+            except BaseException:
+                with suppress(Absent, StoreError):
+                    self.call("rm_file", unfinished)
+                raise
+        except Absent:
+            raise StoreError(f"The place for {self.name!r} does not exist. Create it.") from None
+
+    def _delete(self, keys: list[str]) -> None:
+        for key in keys:  # `rm` would take a key with "*" or "[" for a pattern
+            with suppress(Absent):
+                self.call("rm_file", self.prefix + key)
+
+    def call(self, method: str, path: str, *arguments: Any, **keywords: Any) -> Any:
+        """Call a method of the file system, past its cache of listings."""
+
+        def request(fs: Any) -> Any:
+            if method in ("info", "ls", "find") and not self.caches:
+                fs.invalidate_cache(path)
+            if not (fs.async_impl and fs.asynchronous):
+                return getattr(fs, method)(path, *arguments, **keywords)
+            run = getattr(fs, f"_{method}")
+            if "zarr" in sys.modules:  # its connections may belong to zarr-python's loop
+                from zarr.core.sync import sync
+
+                return sync(run(path, *arguments, **keywords))
+            return asyn.sync(asyn.get_loop(), run, path, *arguments, **keywords)
+
+        return self.run(request, path)
+
+    def run(self, request: Callable[[Any], T], path: str) -> T:
+        def attempt() -> T:
+            try:
+                with self._lock(path):
+                    return request(self.fs)
+            except XrBackendError:
+                raise
+            except Exception as error:
+                failure = self._failure(error)
+            raise failure
+
+        return retrying(attempt, self.settings)
+
+    def _lock(self, path: str) -> AbstractContextManager[Any]:
+        """A blocking file system may have one connection, and a cache must fill a file once."""
+        fs = self.fs
+        if protocol_of(fs) == "simplecache":
+            return _locks[hash(path) % len(_locks)]
+        return (
+            nullcontext() if fs.async_impl and not self.caches else _locks[hash(fs) % len(_locks)]
+        )
+
+    def _failure(self, error: Exception) -> Exception:
+        # fsspec's HTTP file system wraps every failure in FileNotFoundError.
+        cause = error.__cause__
+        reason = cause if isinstance(cause, Exception) and _is_network(cause) else error
+        status = getattr(reason, "status", None)
+        if isinstance(error, _NOT_THERE) and (reason is error or status == 404):
+            return Absent()
+        problem = describe(reason, self._fs.storage_options, self._fs.storage_args, self.prefix)
+        if type(error).__name__ == "FileExpired" or status == 416 or "not satisfiable" in problem:
+            return Changed()
+        if status == 403 or (isinstance(error, PermissionError) and self.remote):
+            return _Denied(f"{problem}.")
+        if may_pass(status) if isinstance(status, int) else _is_network(reason):
+            return Transient(problem)
+        kind = _Unable if isinstance(error, NotImplementedError) else StoreError
+        return kind(f"fsspec failed with {problem}.")
+
+
+class _Denied(StoreError):
+    """The service refused."""
+
+
+class _Unable(StoreError):
+    """The file system lacks the method."""
+
+
+class _FsspecReader(RangeReader):
+    """fsspec has no conditional read, so the object's details are compared after each range."""
+
+    def __init__(self, store: FsspecStore, path: str, version: Hashable | None) -> None:
+        super().__init__(version)
+        self._store, self._path = store, path
+
+    def _get_mark(self) -> Reply:
+        if self._store.caches:
+            return self._get_cached(0, 0)
+        info = self._call("info")
+        if info.get("size") is None:
+            data = memoryview(self._call("cat_file"))
+            return Reply(Mark(len(data)), data)
+        return Reply(Mark(info["size"], tuple(str(info.get(name)) for name in _TAGS + _TIMES)))
+
+    def _get_range(self, start: int, stop: int, allocate: Allocate | None) -> Reply:
+        if self._store.caches:
+            return self._get_cached(start, stop)
+        if start >= (size := self._length()):
+            raise PastEnd
+        stop = min(stop, size)
+        data = memoryview(self._call("cat_file", start=start, end=stop))
+        mark = self._get_mark().mark
+        if mark == self.mark and len(data) not in (stop - start, size):
+            raise StoreError(f"fsspec returned {len(data)} bytes for a range of {stop - start}.")
+        return Reply(mark, data, 0 if len(data) == size else start)  # `Range` may be ignored
+
+    def _get_all(self, limit: int, allocate: Allocate | None) -> Reply:
+        if self._store.caches:
+            return self._get_cached(0, limit + 1)
+        data = memoryview(self._call("cat_file"))
+        return Reply(self._get_mark().mark if self.mark else Mark(len(data)), data)
+
+    def _get_cached(self, start: int, stop: int) -> Reply:
+        """Measures the cached copy, which may differ from the object that `info` describes."""
+
+        def request(fs: Any) -> Reply:
+            with fs.open(self._path, "rb") as file:
+                size = file.seek(0, os.SEEK_END)
+                file.seek(first := min(start, size))
+                return Reply(Mark(size), memoryview(file.read(min(stop, size) - first)), first)
+
+        return self._call(request)
+
+    def _call(self, what: str | Callable[[Any], Any], **keywords: Any) -> Any:
+        try:
+            if isinstance(what, str):
+                return self._store.call(what, self._path, **keywords)
+            return self._store.run(what, self._path)
+        except _Denied as error:
+            raise forbidden(error.args[0], self._store.settings) from None
+
+
+def _is_network(error: Exception) -> bool:
+    from_aiohttp = type(error).__module__.startswith("aiohttp")
+    return from_aiohttp or isinstance(error, ConnectionError | TimeoutError)
+
+
+def _make_locks() -> None:
+    _locks[:] = [threading.RLock() for _ in range(64)]
+
+
+_inherited: list[Any] = []  # a child must not close what its parent still uses
+_locks: list[Any] = []
+_make_locks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_make_locks)

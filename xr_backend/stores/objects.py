@@ -1,0 +1,178 @@
+"""Any obstore store: S3, Google Cloud Storage, Azure and the rest."""
+
+from __future__ import annotations
+
+import re
+import uuid
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, TypeVar
+
+import obstore
+from obstore import exceptions
+
+from xr_backend.errors import StoreError
+from xr_backend.options import Remote
+from xr_backend.stores import forks
+from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
+from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply, TooLong
+from xr_backend.stores.redact import describe, public_url
+from xr_backend.stores.retry import Transient, forbidden, retrying
+
+T = TypeVar("T")
+
+_PAST_END = re.compile(r"416 Range Not|Wanted range starting at")
+_BROKEN_BODY = re.compile(r"body error|error decoding response body")
+_PART_BYTES = 16 * 2**20  # a longer object is uploaded in parts
+_SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
+
+
+class ObjectStore(Store):
+    """obstore retries a request by itself. Only a body that breaks off is asked for again here."""
+
+    remote = True
+    max_gap = MAX_GAP
+    read_only: str | None = None
+
+    def __init__(self, client: Any, settings: Remote) -> None:
+        forks.claim("obstore")  # its owner may have used it already
+        self._given, self.settings = client, settings
+        self.name, self.identity = _name(client), uuid.uuid4().hex
+        kind = type(client).__name__
+        self.remote = kind not in ("MemoryStore", "LocalStore")
+        self.max_gap = MAX_GAP if self.remote else 0
+        self.has_suffixes = kind != "AzureStore"
+        self._lists = kind != "HTTPStore"
+
+    def client(self, *, writing: bool = False) -> Any:
+        return self._given
+
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        return ObjectReader(self, checked(key), version)
+
+    def folders(self, path: str) -> list[str] | None:
+        prefix = as_prefix(path)
+        try:
+            found = self.call(lambda: obstore.list_with_delimiter(self.client(), prefix or None))
+        except Absent:
+            return None
+        except StoreError as error:
+            if not self._lists or isinstance(error, _Denied):
+                return None
+            raise
+        return folders_of(prefix, (f"{name}/_" for name in found["common_prefixes"]))
+
+    def keys(self, path: str = "") -> Iterator[str]:
+        prefix = as_prefix(path)
+        try:
+            found = self.call(lambda: obstore.list(self.client(), prefix or None).collect())
+        except Absent:
+            found = []
+        return (prefix + rest for rest in inside(prefix, (meta["path"] for meta in found)))
+
+    def _put(self, key: str, parts: Parts) -> None:
+        data = b"".join(parts)
+        part = max(_PART_BYTES, len(data) // 9000)
+        try:
+            self.call(lambda: obstore.put(self.client(writing=True), key, data, chunk_size=part))
+        except Absent:
+            raise StoreError(f"The bucket of {self.name!r} does not exist. Create it.") from None
+
+    def _delete(self, keys: list[str]) -> None:
+        try:
+            if keys:
+                self.call(lambda: obstore.delete(self.client(writing=True), keys))
+        except Absent:  # some services mind a key that is gone, and stop there
+            for key in keys if len(keys) > 1 else ():
+                self._delete([key])
+
+    def call(self, request: Callable[[], T]) -> T:
+        """Make a request, and turn its errors into ours."""
+        forks.claim("obstore")
+
+        def attempt() -> T:
+            try:
+                return request()
+            except (exceptions.BaseError, OSError, ValueError) as error:
+                failure = self._failure(error)
+            raise failure
+
+        return retrying(attempt, self.settings)
+
+    def _secrets(self) -> Any:
+        return [getattr(self._given, name, None) for name in ("config", "client_options", "url")]
+
+    def _failure(self, error: Exception) -> Exception:
+        if isinstance(error, FileNotFoundError | NotADirectoryError):
+            return Absent()
+        if isinstance(error, exceptions.PreconditionError):
+            return Changed()
+        if _PAST_END.search(str(error)):
+            return PastEnd()
+        problem = describe(error, self._secrets())
+        if isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in problem:
+            return _Denied(f"{problem}. A public bucket needs storage_options={{'anon': True}}.")
+        if _BROKEN_BODY.search(problem):
+            return Transient(problem)
+        return StoreError(
+            f"{problem}. Check the address and your credentials; a public bucket needs "
+            "storage_options={'anon': True}."
+        )
+
+
+class _Denied(StoreError):
+    """The service answered 403."""
+
+
+class ObjectReader(RangeReader):
+    def __init__(self, store: ObjectStore, key: str, version: Hashable | None) -> None:
+        super().__init__(version)
+        self._store, self._key = store, key
+
+    def _get_mark(self) -> Reply:
+        return self._get({"head": True})
+
+    def _get_range(self, start: int, stop: int, allocate: Allocate | None) -> Reply:
+        return self._get({"range": (start, stop)})
+
+    def _get_tail(self, count: int) -> Reply | None:
+        try:
+            return self._get({"range": {"suffix": count}}) if self._store.has_suffixes else None
+        except PastEnd:
+            return None
+
+    def _get_all(self, limit: int, allocate: Allocate | None) -> Reply:
+        return self._get({}, limit)
+
+    def _get(self, options: Any, limit: int | None = None) -> Reply:
+        if self.mark and self.mark.exact:
+            options["if_match"] = self.mark.tag
+
+        def request() -> Reply:
+            result = obstore.get(self._store.client(), self._key, options=options)
+            size, tag = result.meta["size"], result.meta["e_tag"]
+            if tag and not tag.startswith("W/"):
+                mark = Mark(size, tag, exact=True)
+            else:
+                mark = Mark(size, (tag, result.meta["last_modified"]))
+            if limit is not None and size > limit:
+                raise TooLong(size)
+            if "head" in options:
+                return Reply(mark)
+            start, stop = result.range
+            if len(data := memoryview(result.bytes())) != stop - start:
+                raise Transient(f"The reply has {len(data)} bytes for a range of {stop - start}")
+            return Reply(mark, data, start)
+
+        try:
+            return self._store.call(request)
+        except _Denied as error:
+            raise forbidden(error.args[0], self._store.settings) from None
+
+
+def _name(client: Any) -> str:
+    kind, prefix = type(client).__name__, getattr(client, "prefix", None)
+    if kind in _SCHEMES:
+        bucket = client.config.get("bucket") or client.config.get("container_name", "")
+        return f"{_SCHEMES[kind]}://{bucket}/{prefix or ''}".rstrip("/")
+    return public_url(str(getattr(client, "url", None) or prefix or f"obstore {kind}"))

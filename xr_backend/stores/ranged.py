@@ -1,0 +1,147 @@
+"""Read an object through separate requests, and make sure that all of them met one version."""
+
+from __future__ import annotations
+
+import threading
+from abc import abstractmethod
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
+
+from xr_backend import tally
+from xr_backend.errors import StoreError
+from xr_backend.stores.base import Absent, Allocate, Changed, Reader
+
+MAX_GAP = 256 * 2**10
+"""`Store.max_gap` where a request takes tens of milliseconds and many are in flight."""
+
+NOTHING = memoryview(b"")
+
+
+class Mark(NamedTuple):
+    """What a reply tells of the object's version."""
+
+    size: int
+    tag: Hashable = None
+    exact: bool = False  # whether every change of the object changes the tag
+
+
+class Reply(NamedTuple):
+    mark: Mark
+    data: memoryview = NOTHING
+    start: int = 0
+
+
+class PastEnd(Exception):
+    """The range that was asked for starts after the object's end."""
+
+
+class TooLong(Exception):
+    """The object is over the limit. The argument is its size, or as much of it as was seen."""
+
+
+class RangeReader(Reader):
+    """Subclasses make the requests. A reply may hold more than was asked for, or only its start."""
+
+    mark: Mark | None
+
+    def __init__(self, version: Hashable | None = None) -> None:
+        self.mark = self.version = version if isinstance(version, Mark) else None
+        self.size = self.mark and self.mark.size
+        self._answered = False
+        self._content: memoryview | None = None
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def _get_mark(self) -> Reply: ...
+
+    @abstractmethod
+    def _get_range(self, start: int, stop: int, allocate: Allocate | None) -> Reply: ...
+
+    @abstractmethod
+    def _get_all(self, limit: int, allocate: Allocate | None) -> Reply: ...
+
+    def _get_tail(self, count: int) -> Reply | None:
+        """None if the service cannot count from the end."""
+        return None
+
+    def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
+        data = self._read_some(start, stop, allocate)
+        if not data or len(data) >= min(stop, self._length()) - start:
+            return data
+        joined = bytearray(data)  # a server may send less of a range than it has
+        while more := self._read_some(start + len(joined), stop, None):
+            joined += more
+        return memoryview(joined)
+
+    def read_tail(self, count: int) -> memoryview:
+        if self.mark is None and count and (reply := self._ask(self._get_tail, count)):
+            size = reply.mark.size
+            if reply.start + len(reply.data) == size and len(reply.data) >= min(count, size):
+                return reply.data[-count:]
+        size = self._length()
+        return self.read(max(0, size - count), size)
+
+    def read_all(self, limit: int, allocate: Allocate | None = None) -> memoryview | None:
+        data = self._content
+        if data is None:
+            try:
+                data = self._ask(self._get_all, limit, allocate, keep=False).data
+            except TooLong as error:
+                self.size = self.mark.size if self.mark else error.args[0]
+                if self.mark and self.mark.size <= limit:
+                    raise Changed() from None
+                return None
+        return data if len(data) <= limit else None
+
+    def stat(self) -> None:
+        if not self._answered:
+            self._ask(self._get_mark)
+
+    def close(self) -> None:
+        self._content = None
+
+    def _length(self) -> int:
+        if self.mark is None:
+            self.stat()
+        assert self.mark is not None
+        return self.mark.size
+
+    def _read_some(self, start: int, stop: int, allocate: Allocate | None) -> memoryview:
+        if (content := self._content) is not None:
+            return content[start:stop]
+        if self.mark is not None:
+            stop = min(stop, self.mark.size)
+        if start >= stop:
+            return NOTHING
+        try:
+            reply = self._ask(self._get_range, start, stop, allocate)
+        except PastEnd:
+            if start < self._length():
+                raise Changed() from None
+            return NOTHING
+        data = reply.data[start - reply.start : stop - reply.start]
+        if reply.start > start or (not data and start < reply.mark.size):
+            raise StoreError(f"The reply does not hold byte {start}, which was asked for.")
+        return data
+
+    def _ask(self, request: Callable[..., Any], *arguments: Any, keep: bool = True) -> Any:
+        """Make a request and check its version. If it brings the whole object, `keep` that."""
+        try:
+            reply = request(*arguments)
+        except Absent:
+            if self.mark is None:
+                raise
+            raise Changed() from None
+        if reply is None:
+            return None
+        tally.add(bytes_read=len(reply.data))
+        with self._lock:
+            if self.mark is None:
+                self.mark, self.size = reply.mark, reply.mark.size
+                self.version = reply.mark if reply.mark.exact else None
+            elif self.mark != reply.mark:
+                raise Changed()
+        self._answered = True
+        if keep and len(reply.data) == reply.mark.size:
+            self._content = reply.data
+        return reply

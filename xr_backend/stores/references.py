@@ -1,0 +1,100 @@
+"""Kerchunk references, read by fsspec, with the checks that it lacks."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+import fsspec
+from fsspec.core import split_protocol
+
+from xr_backend.errors import CorruptDataError, UnsupportedError
+from xr_backend.stores.base import Absent, Reader
+from xr_backend.stores.filesystems import FsspecStore
+from xr_backend.stores.keys import METADATA, checked
+from xr_backend.stores.ranged import Mark, RangeReader, Reply
+from xr_backend.stores.redact import public_url
+
+_LOCAL = (None, "file", "local")
+
+
+class ReferenceStore(FsspecStore):
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        return _ReferenceReader(self, checked(key))
+
+    def fetch(self, key: str) -> memoryview:
+        path = (self.prefix + key).lstrip("/")
+        reference = self._look_up(path)
+        if reference is None:
+            if key.rpartition("/")[2] not in METADATA and self._skips_generated:
+                raise UnsupportedError(
+                    "The references have a 'gen' section, which fsspec skips. If you trust its "
+                    "templates, add 'simple_templates': False to storage_options."
+                )
+            raise Absent(key)
+        points = isinstance(reference, list | tuple)
+        if points and self._is_foreign and _is_local(reference[0]):
+            raise UnsupportedError(
+                f"A remote reference file points at the local file {public_url(reference[0])!r}. "
+                "If you trust it, add 'remote_protocol': 'file' to storage_options."
+            )
+        data = self.call("cat_file", path)
+        if points and len(reference) == 3 and len(data) != reference[2]:
+            raise CorruptDataError(
+                f"A reference names {reference[2]} bytes, but its file gave {len(data)}. The file "
+                "has changed or its server ignores ranges. Make the references again."
+            )
+        return memoryview(data)
+
+    def _look_up(self, path: str) -> Any:
+        if isinstance(references := self.fs.references, dict):
+            return references.get(path)
+        return self.run(lambda fs: fs.references.get(path), path)  # Parquet is read on demand
+
+    @cached_property
+    def _given(self) -> dict[str, Any]:
+        return dict(zip(["fo"], self.fs.storage_args, strict=False)) | self.fs.storage_options
+
+    @cached_property
+    def _is_foreign(self) -> bool:
+        """Whether a file from elsewhere chose the targets, and local ones were not allowed."""
+        given = self._given
+        if not isinstance(given["fo"], str) or given.get("remote_protocol") in ("file", "local"):
+            return False
+        return given.get("target_protocol") not in _LOCAL or not _is_local(given["fo"])
+
+    @cached_property
+    def _skips_generated(self) -> bool:
+        given, document = self._given, self._given["fo"]
+        if not self.fs.simple_templates or not isinstance(self.fs.references, dict):
+            return False
+        if isinstance(document, str):
+            options = given.get("ref_storage_args") or given.get("target_options") or {}
+
+            def load(_: Any) -> Any:
+                protocol = given.get("target_protocol")
+                with fsspec.open(given["fo"], "rb", protocol=protocol, **options) as file:
+                    return json.load(file)
+
+            document = self.run(load, "")
+        return isinstance(document, Mapping) and "version" in document and bool(document.get("gen"))
+
+
+class _ReferenceReader(RangeReader):
+    """A reference names one chunk, which is fetched whole."""
+
+    def __init__(self, store: ReferenceStore, key: str) -> None:
+        super().__init__()
+        self._store, self._key = store, key
+
+    def _get_mark(self, *_: Any) -> Reply:
+        data = self._store.fetch(self._key)
+        return Reply(Mark(len(data)), data)
+
+    _get_range = _get_all = _get_mark  # type: ignore[assignment]
+
+
+def _is_local(url: str | None) -> bool:
+    return url is not None and split_protocol(url.rpartition("::")[2])[0] in _LOCAL

@@ -1,0 +1,43 @@
+"""A folder of a store, as a store."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from xr_backend.stores.base import Parts, Reader, Store
+from xr_backend.stores.keys import as_prefix, checked
+from xr_backend.stores.local import LocalStore
+
+
+def subtree(store: Store, path: str) -> Store:
+    if not path.strip("/"):
+        return store
+    return store.under(path) if isinstance(store, LocalStore) else Subtree(store, path)
+
+
+class Subtree(Store):
+    def __init__(self, whole: Store, path: str) -> None:
+        self.whole, self._prefix = whole, as_prefix(path)
+        self.name = f"{whole.name}/{self._prefix[:-1]}"
+        self.identity = whole.identity, self._prefix
+        self.remote, self.max_gap = whole.remote, whole.max_gap
+        self.consolidates, self.read_only = whole.consolidates, whole.read_only
+
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        return self.whole.open(self._prefix + checked(key), version)
+
+    def folders(self, path: str) -> list[str] | None:
+        return self.whole.folders(self._prefix + as_prefix(path))
+
+    def keys(self, path: str = "") -> Iterator[str]:
+        return (key[len(self._prefix) :] for key in self.whole.keys(self._prefix + as_prefix(path)))
+
+    def _put(self, key: str, parts: Parts) -> None:
+        self.whole.put(self._prefix + key, parts)
+
+    def _delete(self, keys: list[str]) -> None:
+        for key in keys:
+            self.whole.delete(self._prefix + key)
+
+    def _delete_tree(self, path: str) -> None:
+        self.whole.delete_tree(self._prefix + as_prefix(path))

@@ -1,0 +1,164 @@
+"""Choose the store for a path, a URL or an fsspec file system."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Any
+from urllib.parse import unquote
+
+from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
+from xr_backend.options import Options
+from xr_backend.stores import cloud_options
+from xr_backend.stores.base import Store
+from xr_backend.stores.local import LocalStore
+from xr_backend.stores.modes import READERS
+from xr_backend.stores.redact import describe, public_url
+from xr_backend.stores.subtree import subtree
+
+_URL = re.compile(r"([a-z][a-z0-9+.\-_]+)(://|::)", re.I)
+_CHAIN = re.compile(r"::(?![0-9a-f:.]*\])", re.I)  # not the "::" of an IPv6 address
+_WEB_ZIP = re.compile(r"([^?#]+://[^?#]+)/([^/?#]+\.zip)(\?[^#]*)?", re.I)
+
+
+def is_url(text: str) -> bool:
+    """A name such as "run::2" is a path if there is something at it."""
+    found = _URL.match(text)
+    return found is not None and (found[2] == "://" or not os.path.exists(text))
+
+
+def from_path(path: str, options: Options, writable: bool) -> Store:
+    """A folder, a zip file, or a folder inside a zip file."""
+    path, reader = _absolute(os.path.expanduser(path)), READERS[options.io]
+    nearest = path
+    while not os.path.exists(nearest) and nearest != os.path.dirname(nearest):
+        nearest = os.path.dirname(nearest)
+    if os.path.isdir(nearest):
+        if nearest != path and not writable:
+            _explain_missing(path)
+        if nearest != path and path.lower().endswith(".zip"):
+            raise UnsupportedError(
+                f"Cannot write the zip file {path!r}. Write a folder, and zip it."
+            )
+        return LocalStore(path, reader)
+    import zipfile
+
+    if not os.path.isfile(nearest) or not (
+        nearest.lower().endswith(".zip") or zipfile.is_zipfile(nearest)
+    ):
+        if nearest != path:
+            raise NotFoundError(f"{path!r} does not exist.")
+        raise NotFoundError(f"{path!r} is a file, not a Zarr store. Pass a folder or a zip file.")
+    folder, name = os.path.split(nearest)
+    archive = _zip(LocalStore(folder, reader), name, options)
+    return subtree(archive, path[len(nearest) :].replace(os.sep, "/"))
+
+
+def from_url(url: str, options: Options, storage_options: dict[str, Any], writable: bool) -> Store:
+    scheme, _, rest = url.partition("://")
+    scheme = scheme.lower()
+    if _CHAIN.search(url) and scheme not in ("file", "local"):
+        return _through_fsspec(url, options, storage_options, writable)
+    if scheme in ("file", "local"):
+        return from_path(_file_path(rest), options, writable)
+    if scheme in ("http", "https") and (headers := _headers(storage_options)) is not None:
+        from xr_backend.stores.web import HttpStore
+
+        if zipped := _WEB_ZIP.fullmatch(url):
+            holder = HttpStore(zipped[1] + (zipped[3] or ""), headers, options.remote)
+            return _zip(holder, unquote(zipped[2]), options)
+        return HttpStore(url, headers, options.remote)
+    if scheme in cloud_options.SERVICES and (
+        place := cloud_options.translate(url, storage_options)
+    ):
+        from xr_backend.stores.cloud import BucketStore
+
+        bucket, path = BucketStore(scheme, place[0], options.remote), place[1]
+        return _zip(bucket, path, options) if path.endswith(".zip") else subtree(bucket, path)
+    return _through_fsspec(url, options, storage_options, writable)
+
+
+def from_filesystem(fs: Any, root: str, options: Options, writable: bool) -> Store:
+    from xr_backend.stores.filesystems import FsspecStore, protocol_of
+
+    fs = vars(fs).get("sync_fs", fs)  # zarr-python wraps a blocking file system
+    kind = type(fs).__name__
+    if kind == "LocalFileSystem":
+        return from_path(fs._strip_protocol(root), options, writable)
+    if kind == "HTTPFileSystem" and _headers(fs.storage_options) is not None:
+        return from_url(root, options, fs.storage_options, writable)
+    if protocol_of(fs) == "reference":
+        from xr_backend.stores.references import ReferenceStore
+
+        return ReferenceStore(fs, root.strip("/"), options.remote)
+    return FsspecStore(fs, fs._strip_protocol(root), options.remote)
+
+
+def _through_fsspec(
+    url: str, options: Options, storage_options: dict[str, Any], writable: bool
+) -> Store:
+    from fsspec.core import url_to_fs
+
+    try:
+        fs, root = url_to_fs(url, **_blocking(storage_options))
+    except Exception as error:
+        problem = (
+            f"fsspec cannot open {public_url(url)!r}: {describe(error, url, storage_options)}."
+        )
+        if isinstance(error, FileNotFoundError):
+            failure: Exception = NotFoundError(problem)
+        elif isinstance(error, ImportError | ValueError | TypeError):
+            failure = UnsupportedError(f"{problem} Check the protocol and storage_options.")
+        else:
+            failure = StoreError(problem)
+    else:
+        store = from_filesystem(fs, root, options, writable)
+        store.name = public_url(url)
+        return store
+    raise failure
+
+
+def _blocking(storage_options: dict[str, Any]) -> dict[str, Any]:
+    """The options without `asynchronous`, which programs add for zarr-python's sake."""
+    return {
+        name: _blocking(value) if isinstance(value, dict) and name != "fo" else value
+        for name, value in storage_options.items()
+        if name != "asynchronous"
+    }
+
+
+def _headers(storage_options: dict[str, Any]) -> dict[str, str] | None:
+    """The HTTP headers among the options, or None if there are options that need fsspec."""
+    rest = _blocking(storage_options)
+    client = rest.pop("client_kwargs", None) or {}
+    headers = {**(client.pop("headers", None) or {}), **(rest.pop("headers", None) or {})}
+    client.pop("trust_env", None)
+    return None if rest or client else headers
+
+
+def _zip(holder: Store, key: str, options: Options) -> Store:
+    from xr_backend.stores.archive import ZipStore
+
+    return ZipStore(holder, key, options.limits)
+
+
+def _absolute(path: str) -> str:
+    """`abspath` alone would drop "link/..", which the system resolves through the link."""
+    return os.path.realpath(path) if ".." in path.split(os.sep) else os.path.abspath(path)
+
+
+def _file_path(rest: str) -> str:
+    """fsspec takes what follows file:// literally, and `Path.as_uri` percent-encodes it."""
+    path = re.sub(r"\Alocalhost(?=/)", "", rest)
+    if os.name == "nt":
+        path = re.sub(r"\A/(?=[A-Za-z]:)", "", path)
+    return path if os.path.exists(path) else unquote(path)
+
+
+def _explain_missing(path: str) -> None:
+    try:
+        os.stat(path)
+    except PermissionError as error:
+        raise StoreError(f"Could not open {path!r}: {error.strerror}.") from error
+    except (OSError, ValueError):
+        raise NotFoundError(f"{path!r} does not exist.") from None

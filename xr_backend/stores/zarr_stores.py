@@ -1,0 +1,146 @@
+"""Any zarr-python store, Icechunk's among them."""
+
+from __future__ import annotations
+
+import uuid
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from typing import Any, TypeVar
+
+from zarr.abc import store as abc
+from zarr.core.buffer import cpu
+from zarr.core.sync import sync
+
+from xr_backend.errors import StoreError
+from xr_backend.options import Remote
+from xr_backend.stores import forks
+from xr_backend.stores.base import Absent, Allocate, Parts, Reader, Store
+from xr_backend.stores.keys import METADATA, as_prefix, checked, inside, is_safe
+from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply
+from xr_backend.stores.redact import describe, public_url
+from xr_backend.stores.retry import retrying
+
+T = TypeVar("T")
+
+READ_ONLY = "The store object was opened read-only."
+
+
+class ZarrStore(Store):
+    """Its coroutines run on zarr-python's event loop, where its connections were made."""
+
+    remote = True
+    max_gap = MAX_GAP
+
+    def __init__(self, store: Any, settings: Remote) -> None:
+        self.store, self._settings, self.identity = store, settings, uuid.uuid4().hex
+        self.consolidates = getattr(store, "supports_consolidated_metadata", True)
+        self.read_only = READ_ONLY if store.read_only or not store.supports_writes else None
+        inner = store
+        while isinstance(getattr(inner, "_store", None), abc.Store):  # a wrapper
+            inner = inner._store
+        kind = type(inner).__name__
+        self.name = public_url(f"{kind} {getattr(inner, 'path', None) or ''}".strip())
+        self.knows_sizes = type(inner).getsize is not abc.Store.getsize
+        self.frozen = kind == "IcechunkStore" and inner.session.read_only
+        # These hold threads, or a file position, that a forked child would share.
+        self._fragile = {
+            "IcechunkStore": "Icechunk",
+            "ObjectStore": "obstore",
+            "FsspecStore": "zarr-python's FsspecStore",
+            "ZipStore": "zarr-python's ZipStore",
+        }.get(kind)
+        if self._fragile:
+            forks.claim(self._fragile)
+
+    def open(self, key: str, version: Hashable | None = None) -> Reader:
+        return _ZarrReader(self, checked(key), version)
+
+    def folders(self, path: str) -> list[str] | None:
+        """zarr-python's listing does not tell folders from objects, so stray objects are in it."""
+        if not self.store.supports_listing:
+            return None
+        prefix = as_prefix(path)
+        names = {name.rstrip("/") for name in self._list(lambda: self.store.list_dir(prefix[:-1]))}
+        return sorted(name for name in names - METADATA if is_safe(name) and "/" not in name)
+
+    def keys(self, path: str = "") -> Iterator[str]:
+        if not self.store.supports_listing:
+            return super().keys(path)
+        prefix = as_prefix(path)
+        names = self._list(lambda: self.store.list_prefix(prefix))
+        return (prefix + rest for rest in inside(prefix, names))
+
+    def _put(self, key: str, parts: Parts) -> None:
+        value = cpu.Buffer.from_bytes(b"".join(parts))
+        self.call(lambda: self.store.set(key, value), absent=False)
+
+    def _delete(self, keys: list[str]) -> None:
+        for key in keys:
+            self.call(lambda: self.store.delete(key), absent=False)  # noqa: B023 - called at once
+
+    def _delete_tree(self, path: str) -> None:
+        self.call(lambda: self.store.delete_dir(as_prefix(path)[:-1]), absent=False)
+
+    def _list(self, listing: Callable[[], AsyncIterator[str]]) -> list[str]:
+        async def collect() -> list[str]:
+            return [name async for name in listing()]
+
+        try:
+            return self.call(collect)
+        except Absent:
+            return []
+
+    def call(self, request: Callable[[], Coroutine[Any, Any, T]], *, absent: bool = True) -> T:
+        """Run a request. `absent` is whether FileNotFoundError means that there is no such key."""
+        if self._fragile:
+            forks.claim(self._fragile)
+
+        async def run() -> T:
+            await self.store._ensure_open()
+            return await request()
+
+        def attempt() -> T:
+            try:
+                return sync(run())
+            except Exception as error:
+                if absent and isinstance(error, FileNotFoundError):
+                    raise Absent() from None
+                problem = describe(error)
+            raise StoreError(f"The store object failed with {problem}.")
+
+        return retrying(attempt, self._settings)
+
+
+class _ZarrReader(RangeReader):
+    """Such a store tells no version, so only a change of size can be noticed."""
+
+    def __init__(self, store: ZarrStore, key: str, version: Hashable | None) -> None:
+        super().__init__(version)
+        self._store, self._key = store, key
+
+    def _get_mark(self) -> Reply:
+        store = self._store
+        if not store.knows_sizes:  # zarr-python would fetch the object to measure it
+            return self._get_all(0, None)
+        size = store.call(lambda: store.store.getsize(self._key))
+        # Icechunk gives 0 for a chunk that is absent.
+        return Reply(Mark(size, exact=store.frozen)) if size else self._get_all(0, None)
+
+    def _get_range(self, start: int, stop: int, allocate: Allocate | None) -> Reply:
+        if start >= (size := self._length()):
+            raise PastEnd
+        if not self._store.knows_sizes:
+            return Reply(Mark(size), self._content) if self._content else self._get_all(0, None)
+        data = self._get(abc.RangeByteRequest(start, min(stop, size)))
+        mark = Mark(size, exact=True) if self._store.frozen else self._get_mark().mark
+        return Reply(mark, data, 0 if len(data) == size else start)
+
+    def _get_all(self, limit: int, allocate: Allocate | None) -> Reply:
+        data = self._get(None)
+        return Reply(Mark(len(data), exact=self._store.frozen), data)
+
+    def _get(self, span: abc.RangeByteRequest | None) -> memoryview:
+        store = self._store.store
+        value = self._store.call(lambda: store.get(self._key, cpu.buffer_prototype, span))
+        if value is None:
+            raise Absent()
+        return memoryview(value.as_numpy_array()).cast("B")
