@@ -8,6 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 from xarray import Coordinates, Dataset, Variable, conventions
 
 from xr_backend.arrays.hierarchy import ArrayNode
@@ -19,7 +20,7 @@ from xr_backend.engine.lazy import LazyArray, wrappers
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.raw import dimension_names, raw_variable
 from xr_backend.engine.request import Request
-from xr_backend.engine.variable import StoredVariable
+from xr_backend.engine.variable import LoadedVariable, StoredVariable
 from xr_backend.errors import MetadataError, XrBackendError
 from xr_backend.format.metadata import ArrayMeta
 from xr_backend.graph.chunks import preferred_blocks
@@ -139,13 +140,14 @@ def _finished(variable: Variable, request: Request, *, is_data: bool) -> Variabl
         data = LazyArray(replace(source, prototype=prototype))
     # Python lets a subclass answer a comparison first, which would reorder the result's dims.
     kind = Variable if request.chunks is None and prototype == NUMPY else StoredVariable
-    finished = kind(variable.dims, data, variable.attrs, encoding, fastpath=True)
-    return finished.load() if _defeats_auto(finished, request.chunks) else finished
+    if _defeats_auto(variable, request.chunks):
+        kind, data = LoadedVariable, np.asarray(data)
+    return kind(variable.dims, data, variable.attrs, encoding, fastpath=True)
 
 
 def _defeats_auto(variable: Variable, chunks: Any) -> bool:
     """Whether xarray would fail to chunk it: Dask cannot size strings of any length."""
-    if not variable.dtype.hasobject or "units" in variable.encoding:
+    if not variable.dtype.hasobject or "units" in variable.encoding:  # xarray sizes cftime
         return False
     sizes = map(chunks.get, variable.dims) if isinstance(chunks, Mapping) else [chunks]
     return any(isinstance(size, str) for size in sizes)

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 from xarray import Variable
+from xarray.core.indexing import ExplicitlyIndexed
 from xarray.namedarray.parallelcompat import guess_chunkmanager
 
 from xr_backend.engine.lazy import LazyArray, unwrapped, wrappers
@@ -85,6 +86,18 @@ class StoredVariable(Variable):
         if not (isinstance(inner, LazyArray) or cached_elsewhere):
             self.__class__ = Variable  # type: ignore[assignment]
         return self
+
+
+class LoadedVariable(Variable):
+    """Declines the lazy wrapper that xarray puts on an engine's data, and so is never chunked."""
+
+    __slots__ = ()
+
+    @Variable.data.setter  # type: ignore[attr-defined]
+    def data(self, data: Any) -> None:
+        self.__class__ = Variable  # type: ignore[assignment]
+        if not isinstance(data, ExplicitlyIndexed):
+            self.data = data
 
 
 def with_prototype(variable: Variable, prototype: Prototype) -> Variable | None:
