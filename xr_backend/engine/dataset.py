@@ -26,7 +26,7 @@ from xr_backend.format.metadata import ArrayMeta
 from xr_backend.graph.chunks import preferred_blocks
 from xr_backend.location import Location
 from xr_backend.memory.cuda import fits_device
-from xr_backend.memory.prototype import NUMPY
+from xr_backend.memory.prototype import NUMPY, Prototype
 from xr_backend.stores.base import Store
 
 _KEEP_BYTES = 2**24
@@ -42,7 +42,7 @@ def build_dataset(
     bounds = bounds_names(variable.attrs for variable in raw.values())
     variables, attributes, named = conventions.decode_cf_variables(
         _stand_ins(nodes, request) | raw,
-        attrs,
+        dict(attrs),
         drop_variables=request.drop_variables,
         **request.decoders,
     )
@@ -130,7 +130,9 @@ def _source(variable: Variable) -> Any:
 
 def _finished(variable: Variable, request: Request, *, is_data: bool) -> Variable:
     """The decoded variable, on one source that does the decoding and makes the right blocks."""
-    data, encoding, prototype = variable._data, variable.encoding, NUMPY
+    data: Any = variable._data
+    encoding = variable.encoding
+    prototype: Prototype = NUMPY
     if (raw := _source(variable)) is not None:
         blocks = preferred_blocks(raw.array.meta, variable.dtype.itemsize)
         encoding["preferred_chunks"] = dict(zip(variable.dims, blocks, strict=False))

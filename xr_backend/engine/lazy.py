@@ -54,8 +54,6 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
     def __setitem__(self, indexer: Any, value: Any) -> None:
         raise NotImplementedError("These values have not been read yet. Call .load() first.")
 
-    _oindex_set = _vindex_set = __setitem__
-
     def __deepcopy__(self, memo: Any) -> LazyArray:
         return self
 

@@ -46,7 +46,9 @@ class StoredVariable(Variable):
     def chunk(  # type: ignore[override]
         self,
         chunks: Any = None,
-        *args: Any,
+        name: str | None = None,
+        lock: Any = None,
+        inline_array: bool | None = None,
         chunked_array_type: Any = None,
         from_array_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
@@ -58,14 +60,18 @@ class StoredVariable(Variable):
         chunks = {} if chunks is None else chunks
         lazy, inner = unwrapped(self._data), _innermost(self._data)
         manager, extra = guess_chunkmanager(chunked_array_type), dict(from_array_kwargs or {})
-        if lazy is not None and manager.array_cls is Array and not args and not extra.get("lock"):
+        if (
+            lazy is not None
+            and manager.array_cls is Array
+            and not (name or lock or extra.get("lock"))
+        ):
             if isinstance(chunks, Mapping):
                 by_dim = {**kwargs, **chunks}
                 chunks = tuple(map(by_dim.get, self.dims, self.shape))
             source = replace(lazy.source, kept=None)
             return self._replace(data=from_source(source, chunks, lazy.selection))
 
-        data = self._data
+        data: Any = self._data
         if not isinstance(inner, LazyArray):
             data = data.get_duck_array()
         elif inner.source.prototype != NUMPY:
@@ -76,9 +82,7 @@ class StoredVariable(Variable):
         elif extra.get("name"):  # xarray's is the same for two groups, and after a write
             extra["name"] += inner.source.token
         plain = Variable(self._dims, data, self._attrs, self._encoding, fastpath=True)
-        return plain.chunk(
-            chunks, *args, chunked_array_type=manager, from_array_kwargs=extra, **kwargs
-        )
+        return plain.chunk(chunks, name, lock, inline_array, manager, extra, **kwargs)
 
     def _settle(self) -> Any:
         *outer, inner = wrappers(self._data)

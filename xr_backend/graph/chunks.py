@@ -59,7 +59,8 @@ def snap(sizes: tuple[int, ...], chunks: Axis) -> Axis:
 
 def outer_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:
     """The chunks that plain Dask gives after indexing with a resolved key."""
-    axes, result = iter(chunks), []
+    axes = iter(chunks)
+    result: list[tuple[int, ...]] = []
     for item in items:
         if item is None:
             result.append((1,))

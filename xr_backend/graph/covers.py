@@ -129,6 +129,7 @@ class AxisCover:
         rest[alone] = False
         if 2 * (rest & touched).sum() <= rest.sum():
             rest &= touched
+        segments: list[tuple[range, ...]]
         segments = [(range(*edges[n : n + 2].tolist()),) for n in alone[touched[alone]]]
         if rest.any():
             segments.append(_stretches(edges, rest))

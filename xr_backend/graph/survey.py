@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from dask._task_spec import DataNode, convert_legacy_graph, cull
 from dask.blockwise import Blockwise
@@ -16,7 +16,7 @@ from dask.highlevelgraph import HighLevelGraph, Layer
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.source import Source
 from xr_backend.graph.layer import ViewLayer, source_key
-from xr_backend.graph.tasks import ReadTask
+from xr_backend.graph.tasks import Read, ReadTask
 
 _SELECTING = ("getitem-", "vindex-merge-")
 
@@ -66,7 +66,7 @@ class Survey:
         self.tasks += len(tasks)
         for task in tasks.values():
             if isinstance(task, ReadTask) and isinstance(node := tasks[task.args[0].key], DataNode):
-                self._use(node.value).add_read(task.func.selection)
+                self._use(node.value).add_read(cast(Read, task.func).selection)
 
         views = {
             name: layer for name, layer in graph.layers.items() if isinstance(layer, ViewLayer)
