@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -54,8 +55,9 @@ def write_store(folder):
     encoding = {"chunks": (2, 4, 4), "shards": (4, 8, 8), "dtype": "int16"}
     encoding |= {"scale_factor": 0.01, "add_offset": 270.0, "_FillValue": -32768}
     dataset = xr.Dataset({"t2m": (("time", "lat", "lon"), field)}, {"time": time})
-    dataset.to_zarr(store, encoding={"t2m": encoding}, consolidated=False)
-    np.save(values, xr.open_zarr(store, consolidated=False).t2m.values)
+    warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+    dataset.to_zarr(store, encoding={"t2m": encoding}, consolidated=True)
+    np.save(values, xr.open_zarr(store).t2m.values)
     return store, values
 
 

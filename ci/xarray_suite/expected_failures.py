@@ -5,4 +5,13 @@ do not copy. Patterns match "Class.test[parameters]", and * stands for any text.
 that passes fails the run, so that the list stays true.
 """
 
-EXPECTED_FAILURES: dict[str, str] = {}
+COUNTS_CALLS = "counts calls to zarr-python's getitem methods, and we read without zarr-python"
+WANTS_CODEC_OBJECTS = "wants zarr-python's codec classes in .encoding, where we put plain dicts"
+
+EXPECTED_FAILURES = {
+    "TestZarrDictStore.test_async_load_multiple_variables[*]": COUNTS_CALLS,
+    "TestZarrDictStore.test_concurrent_load_multiple_objects[*]": COUNTS_CALLS,
+    "TestZarrDictStore.test_indexing[*]": COUNTS_CALLS,
+    "TestZarr*.test_compressor_encoding[3]": WANTS_CODEC_OBJECTS,
+    "TestZarrDatatreeIO.test_zarr_encoding[zarr_format=3]": WANTS_CODEC_OBJECTS,
+}

@@ -10,4 +10,5 @@ empty=$(mktemp -d)
 trap 'rm -rf "$empty"' EXIT
 cd "$empty"
 python -m pytest -p redirect_reads -p no:cacheprovider -q --timeout 300 --disable-warnings \
+    --tb short -o asyncio_default_fixture_loop_scope=function \
     --pyargs xarray.tests.backends.test_zarr xarray.tests.backends.test_datatree "$@"
