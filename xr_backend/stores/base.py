@@ -34,6 +34,10 @@ class Changed(StoreError):
         super().__init__(message)
 
 
+class Forbidden(StoreError):
+    """The service refused to show an object, which may or may not exist."""
+
+
 class Reader(ABC):
     """One version of one stored object. Threads may share it.
 

@@ -14,7 +14,7 @@ from typing import TypeVar
 from xr_backend import tally
 from xr_backend.errors import StoreError
 from xr_backend.options import Remote
-from xr_backend.stores.base import Absent
+from xr_backend.stores.base import Absent, Forbidden
 
 T = TypeVar("T")
 
@@ -65,7 +65,7 @@ def forbidden(problem: str, remote: Remote) -> Exception:
     """What it means that a service refused to show an object."""
     if remote.forbidden_is_missing:
         return Absent()
-    return StoreError(
+    return Forbidden(
         f"{problem.rstrip('.')}. Check your credentials. If the service answers like this for "
         "keys that do not exist, use "
         "dask.config.set({'xr_backend.remote.forbidden_is_missing': True})."
