@@ -10,7 +10,7 @@ from xr_backend.format import documents
 from xr_backend.format.documents import Json
 from xr_backend.location import Location
 from xr_backend.options import Options
-from xr_backend.stores.base import Absent, Store
+from xr_backend.stores.base import Absent, Forbidden, Store
 
 
 def join(path: str, name: str) -> str:
@@ -23,6 +23,7 @@ class Documents:
     def __init__(self, store: Store, options: Options) -> None:
         self.store, self.options = store, options
         self._known: dict[str, Json | XrBackendError | None] = {}
+        self.refusal: Forbidden | None = None  # the first that `probe` met
 
     def expect(self, keys: Iterable[str]) -> None:
         """Fetch these side by side, if requests are slow. Errors wait until `get`."""
@@ -38,6 +39,14 @@ class Documents:
         if isinstance(found := self._known[key], XrBackendError):
             raise found
         return found
+
+    def probe(self, key: str) -> Json | None:
+        """As `get`, for a file that may well not exist: some buckets answer that with 403."""
+        try:
+            return self.get(key)
+        except Forbidden as error:
+            self.refusal = self.refusal or error
+            return None
 
     def _fetch(self, key: str) -> Json | XrBackendError | None:
         limits = self.options.limits

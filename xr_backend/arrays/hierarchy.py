@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -11,7 +11,6 @@ from xr_backend.errors import (
     LimitError,
     MetadataError,
     NotFoundError,
-    StoreError,
     UnsupportedError,
     XrBackendError,
 )
@@ -60,6 +59,7 @@ class ArrayNode(_Node):
     @property
     def attrs(self) -> Json:
         with self._location():
+            _ = self.document  # attributes that could not be read are not empty ones
             return attributes.of_array(self._entry.attrs, self.zarr_format)
 
     @cached_property
@@ -70,18 +70,25 @@ class ArrayNode(_Node):
                 return v3.parse_array(self.document, options.limits)
             attrs, separator = self._entry.attrs, options.key_separator
             meta = v2.parse_array(self.document, attrs, options.limits, separator)
-            return replace(meta, separator="/") if not separator and self._nested(meta) else meta
+            if (
+                separator
+                or meta.separator == "/"
+                or len(meta.shape) < 2
+                or self._files.store.remote
+            ):
+                return meta
+            return replace(meta, separator=self._separator_in_use(meta), maybe_nested=False)
 
-    def _nested(self, meta: ArrayMeta) -> bool:
-        """Whether chunks lie at "0/0" though the metadata says "0.0", as in old nested stores."""
+    def _separator_in_use(self, meta: ArrayMeta) -> str:
+        """Old nested stores have chunks at "0/0", though their metadata says "0.0"."""
         store = self._files.store
-        if meta.separator == "/" or len(meta.shape) < 2 or store.remote:
-            return False
         try:
-            store.open(join(self.path, meta.key((0,) * len(meta.shape)))).close()
+            with store.open(join(self.path, meta.key((0,) * len(meta.shape)))) as reader:
+                if reader.size is None:
+                    reader.stat()
         except Absent:
-            return any(name.isdecimal() for name in store.folders(self.path) or ())
-        return False
+            return "/" if any(map(str.isdecimal, store.folders(self.path) or ())) else "."
+        return "."
 
     def _location(self) -> Location:
         key = _SUMMARIES[self.zarr_format] if self.consolidated else None
@@ -135,7 +142,7 @@ class GroupNode(_Node):
 
     def _member(self, path: str) -> Entry | None:
         try:
-            return _read_entry(self._files, path, self.zarr_format)
+            return _read_entry(self._files, path, self.zarr_format, self._files.get)
         except (MetadataError, LimitError) as error:
             return Entry(is_array=True, document=error)
 
@@ -184,12 +191,12 @@ def _summarised(files: Documents, top: str, path: str, versions: Sequence[int]) 
     for version in versions:
         key = join(top, _SUMMARIES[version])
         try:
-            if (document := files.get(key)) is None:
+            if (document := files.probe(key)) is None:
                 continue
-        except StoreError as error:
-            if not _is_refusal(error):
+        except MetadataError:
+            if version == 3:
                 raise
-            continue
+            continue  # it is only a copy, and the originals may be whole
         with Location(key=key):
             root = (inline.from_v3 if version == 3 else inline.from_v2)(
                 document, files.options.limits
@@ -202,32 +209,23 @@ def _summarised(files: Documents, top: str, path: str, versions: Sequence[int]) 
 
 
 def _stored(files: Documents, path: str, versions: Sequence[int]) -> Node:
-    refusal = None
     for version in versions:
-        try:
-            if entry := _read_entry(files, path, version):
-                return _node(files, path, version, entry, False)
-        except StoreError as error:
-            if not _is_refusal(error):
-                raise
-            refusal = refusal or error
+        if entry := _read_entry(files, path, version, files.probe):
+            return _node(files, path, version, entry, False)
     what = f"Zarr v{versions[0]}" if len(versions) == 1 else "Zarr"
-    raise refusal or NotFoundError(
+    raise files.refusal or NotFoundError(
         f"No group found in store, and no array: there is no {what} metadata at {'/' + path!r}. "
         "Check the path and the group."
     )
 
 
-def _is_refusal(error: StoreError) -> bool:
-    """A bucket that may not be listed refuses a request for a key that it does not have."""
-    return "403" in str(error)
-
-
-def _read_entry(files: Documents, path: str, version: int) -> Entry | None:
+def _read_entry(
+    files: Documents, path: str, version: int, find: Callable[[str], Json | None]
+) -> Entry | None:
     if version == 3:
-        document = files.get(join(path, "zarr.json"))
+        document = find(join(path, "zarr.json"))
         return None if document is None else inline.entry_v3(document)
     for name in (".zarray", ".zgroup"):
-        if (document := files.get(join(path, name))) is not None:
+        if (document := find(join(path, name))) is not None:
             return Entry(name == ".zarray", document, files.get(join(path, ".zattrs")))
     return None

@@ -25,6 +25,7 @@ from xr_backend.options import Limits
 
 @dataclass(frozen=True)
 class Chain:
+    dtype: np.dtype  # of the decoded values
     filters: tuple[ArrayCodec, ...]
     serializer: Serializer
     compressors: tuple[BytesCodec, ...]  # and checksums, and the filters of v2

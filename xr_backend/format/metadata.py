@@ -31,7 +31,7 @@ class ArrayMeta:
     separator: str
     dims: Dims
     attrs: d.Json
-    codecs: list[Any]  # as the metadata spells them; for v2, the filters and then the compressor
+    maybe_nested: bool = False  # v2 that names no separator: old stores have "0/0" for "0.0"
 
     @property
     def dtype(self) -> np.dtype:
@@ -58,6 +58,10 @@ class ArrayMeta:
     def key(self, cell: tuple[int, ...]) -> str:
         """The key of a stored object, relative to the array."""
         return self.separator.join((*self.key_prefix, *map(str, cell))) or "0"
+
+    def other_key(self, cell: tuple[int, ...]) -> str | None:
+        """Where to look before taking a chunk to be absent, if it could be stored elsewhere."""
+        return "/".join(map(str, cell)) if self.maybe_nested else None
 
 
 def parse_shape(document: d.Json, limits: Limits) -> tuple[int, ...]:

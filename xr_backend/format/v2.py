@@ -39,7 +39,7 @@ def parse_array(
     chain = _chain(codecs, stored, chunk_shape, order, limits)
     fill_value = document.get("fill_value")
     grid = tuple(map(Axis.regular, chunk_shape))
-    separator = separator or document.get("dimension_separator") or "."
+    separator = separator or document.get("dimension_separator")
     return ArrayMeta(
         zarr_format=2,
         shape=shape,
@@ -50,10 +50,10 @@ def parse_array(
         sharding=None,
         chain=chain,
         key_prefix=(),
-        separator=d.choice(separator, "dimension_separator", (".", "/")),
+        separator=d.choice(separator or ".", "dimension_separator", (".", "/")),
         dims=attributes.dims(document, attrs, 2),
         attrs=attributes.of_array(attrs, 2),
-        codecs=codecs,
+        maybe_nested=len(shape) > 1 and not separator,
     )
 
 
@@ -88,7 +88,7 @@ def _chain(codecs: list[Any], stored: np.dtype, shape: Shape, order: str, limits
         codec: BytesCodec | None
         if name in registry.FILTERS:
             codec = registry.filter_codec(name, config, stored)
-            if size.exact and size.most % getattr(codec, "dtype", codec.stored).itemsize:
+            if size.exact and size.most % codec.dtype.itemsize:
                 raise d.malformed(f"The type of {name}", "one that fills a chunk", config)
             stored = codec.stored
         elif name == "bitround":
@@ -100,7 +100,7 @@ def _chain(codecs: list[Any], stored: np.dtype, shape: Shape, order: str, limits
             "chunk_bytes", size.most // (1 if size.exact else 2), "A filtered chunk's size"
         )
         compressors.append(codec)
-    return Chain(transposes, serializer, tuple(compressors), limits)
+    return Chain(serializer.dtype, transposes, serializer, tuple(compressors), limits)
 
 
 def _name(codec: Any) -> str:

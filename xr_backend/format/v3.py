@@ -72,7 +72,6 @@ def parse_array(document: d.Json, limits: Limits) -> ArrayMeta:
         separator=d.choice(separator, "A key's separator", (".", "/")),
         dims=attributes.dims(document, document.get("attributes"), 3),
         attrs=attributes.of_array(document.get("attributes"), 3),
-        codecs=list(codecs),
     )
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,6 +16,7 @@ from xr_backend.format.chain import Chain
 from xr_backend.format.codecs import registry
 from xr_backend.format.codecs.base import ArrayCodec, BytesCodec, Codec, Serializer, Shape
 from xr_backend.format.codecs.filters import OnArrays
+from xr_backend.format.codecs.foreign import Pcodec, Zfp
 from xr_backend.format.codecs.numeric import BitRound
 from xr_backend.format.codecs.plain import Plain, Transpose
 from xr_backend.format.codecs.strings import VLen
@@ -42,7 +42,8 @@ def parse_chain(codecs: Any, given: Given) -> Chain:
     given.limits.check("codecs", len(entries), "The number of codecs")
     filters: list[ArrayCodec] = []
     compressors: list[BytesCodec] = []
-    serializer = None
+    serializer: Serializer | None = None
+    first = given
     for entry in entries:
         name, config = d.extension(entry, "A codec")
         if (codec := _codec(name, config, given)) is None:
@@ -57,6 +58,11 @@ def parse_chain(codecs: Any, given: Given) -> Chain:
             given = replace(given, fill=codec.encoded_fill(given.fill), largest=largest, unit=unit)
         elif isinstance(codec, Serializer) and serializer is None:
             serializer = codec
+        elif isinstance(codec, Pcodec | Zfp):  # v3 counts these as serializers
+            if serializer is not None:
+                serializer = None
+                break
+            serializer, compressors = Plain(codec.dtype, codec.dtype), [codec]
         elif isinstance(codec, BytesCodec) and serializer is not None:
             compressors.append(codec)
         else:
@@ -64,25 +70,17 @@ def parse_chain(codecs: Any, given: Given) -> Chain:
             break
     if serializer is None:
         wanted = "array codecs, then one serializer such as 'bytes', then compressors"
-        raise d.malformed(
-            "codecs", wanted, [e["name"] if "name" in _keys(e) else e for e in entries]
-        )
-    chain = Chain(_without_identities(filters), serializer, tuple(compressors), given.limits)
+        raise d.malformed("codecs", wanted, [d.extension(e, "A codec")[0] for e in entries])
+    filters = _without_identities(filters)
+    chain = Chain(first.fill.dtype, tuple(filters), serializer, tuple(compressors), given.limits)
     if given.depth or not is_divisible(chain):
-        metadata.check_chunk_size(given.largest, given.fill.dtype, given.limits)
+        for each in (first, given):
+            metadata.check_chunk_size(each.largest, each.fill.dtype, given.limits)
     return chain
 
 
-def _keys(entry: Any) -> Any:
-    return entry if isinstance(entry, dict) else ()
-
-
-def _without_identities(filters: Sequence[ArrayCodec]) -> tuple[ArrayCodec, ...]:
-    return tuple(
-        codec
-        for codec in filters
-        if not isinstance(codec, Transpose) or list(codec.order) != sorted(codec.order)
-    )
+def _without_identities(filters: list[ArrayCodec]) -> list[ArrayCodec]:
+    return [f for f in filters if not isinstance(f, Transpose) or list(f.order) != sorted(f.order)]
 
 
 def is_divisible(chain: Chain) -> bool:
@@ -122,10 +120,12 @@ def _codec(name: str, config: d.Json, given: Given) -> Codec | None:
                 raise _mismatch(name, dtype)
             return VLen(short, dtype, given.limits.string_bytes)
         case "bitround":
-            return BitRound(d.integer(config.get("keepbits"), "keepbits"))
+            return BitRound(d.integer(config.get("keepbits"), "keepbits"), dtype)
+        case "scale_offset" | "cast_value":
+            return registry.numeric_codec(short, config, dtype)
     if short in registry.FILTERS and short != name:
         codec = registry.filter_codec(short, config, dtype, native=True)
-        taken = getattr(codec, "dtype", np.dtype(bool))
+        taken = codec.dtype
         if taken != dtype and not (
             taken.itemsize == dtype.itemsize and {taken.kind, dtype.kind} <= set("iumM")
         ):

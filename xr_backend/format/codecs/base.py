@@ -72,7 +72,7 @@ class Size(NamedTuple):
 class Codec:
     name: str
 
-    def _read_only(self) -> UnsupportedError:
+    def read_only(self) -> UnsupportedError:
         return UnsupportedError(
             f"xr_backend reads the {self.name} codec but does not write it. Copy the array to "
             "one with other codecs."
@@ -109,7 +109,7 @@ class Serializer(Codec, ABC):
     def decode(self, data: Bytes, shape: Shape) -> NDArray[Any]: ...
 
     def encode(self, values: NDArray[Any]) -> Bytes:
-        raise self._read_only()
+        raise self.read_only()
 
 
 class BytesCodec(Codec, ABC):
@@ -134,4 +134,4 @@ class BytesCodec(Codec, ABC):
             self.decode_into(piece, out[start : start + size])
 
     def encode(self, data: Bytes) -> Bytes:
-        raise self._read_only()
+        raise self.read_only()

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import ctypes
 import struct
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
-from numcodecs import blosc
 
 from xr_backend.errors import UnsupportedError
 from xr_backend.format.codecs.base import Bytes, BytesCodec, Size, corrupt, optional, undecodable
@@ -16,6 +17,8 @@ from xr_backend.format.codecs.filters import unshuffle
 _HEADER = struct.Struct("<4B3I")
 _SHUFFLED, _STORED, _BIT_SHUFFLED, _UNSPLIT = 0x01, 0x02, 0x04, 0x10
 _SNAPPY = 2
+_LARGEST = 2**31 - 17
+_WRITTEN = ("blosclz", "lz4", "lz4hc", "zlib", "zstd")
 
 
 class Header(NamedTuple):
@@ -27,6 +30,12 @@ class Header(NamedTuple):
     blocksize: int
     cbytes: int
 
+    @property
+    def is_split(self) -> bool:
+        """Whether a full block is one stream for each byte of an item."""
+        split = not self.flags & (_UNSPLIT | _STORED)
+        return split and self.typesize <= 16 and self.blocksize >= 128 * self.typesize
+
 
 def read_header(data: Bytes, size: Size) -> Header:
     """The library trusts the header's sizes, and would read past the end of a short frame."""
@@ -36,9 +45,31 @@ def read_header(data: Bytes, size: Size) -> Header:
     if not _HEADER.size <= header.cbytes <= len(data):
         raise corrupt(f"A blosc chunk has {len(data)} bytes, but its header says {header.cbytes}.")
     size.require(header.nbytes)
-    if header.nbytes > blosc.MAX_BUFFERSIZE:
+    if header.nbytes > _LARGEST:
         raise corrupt(f"A blosc chunk claims {header.nbytes} bytes, more than a frame can hold.")
+    if not header.typesize or (header.is_split and header.blocksize % header.typesize):
+        raise corrupt("A blosc chunk's blocks do not hold whole items.")  # some would stay unset
     return header
+
+
+@cache
+def _library() -> tuple[Any, Any]:
+    """numcodecs' Blosc, and its C function that uses no threads or locks, where that is exported.
+
+    From the main thread, numcodecs itself starts a pool that is slower on chunks of usual sizes.
+    """
+    from numcodecs import blosc
+
+    try:
+        function = ctypes.CDLL(blosc.__file__).blosc_decompress_ctx
+    except (OSError, AttributeError):
+        return blosc, None
+    function.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    return blosc, function
+
+
+def _address(data: Bytes) -> int:
+    return np.frombuffer(data, np.uint8).ctypes.data
 
 
 @dataclass(frozen=True)
@@ -51,6 +82,9 @@ class Blosc(BytesCodec):
     typesize: int = 1
     blocksize: int = 0
 
+    def read_only(self) -> UnsupportedError:
+        return UnsupportedError(f"Blosc's cname must be one of {_WRITTEN} to write it.")
+
     def decode(self, data: Bytes, size: Size) -> Bytes:
         out = np.empty(read_header(data, size).nbytes, np.uint8).data
         if len(out):
@@ -61,16 +95,25 @@ class Blosc(BytesCodec):
         header = read_header(data, Size(len(out)))
         if header.flags >> 5 == _SNAPPY:
             return _decode_snappy(memoryview(data)[: header.cbytes], header, out)
-        try:
-            blosc.decompress(data, out)
-        except (RuntimeError, ValueError) as error:
-            raise undecodable(self.name, error) from None
+        blosc, decompress = _library()
+        if decompress is None:
+            try:
+                blosc.decompress(data, out)
+            except (RuntimeError, ValueError) as error:
+                raise undecodable(self.name, error) from None
+        elif decompress(_address(data), _address(out), len(out), 1) != len(out):
+            raise corrupt("A chunk is not valid blosc data.")
+
+    @property
+    def writable(self) -> bool:
+        return self.cname in _WRITTEN
 
     def encode(self, data: Bytes) -> Bytes:
-        if self.cname not in blosc.list_compressors():
-            raise UnsupportedError(f"Blosc cannot write {self.cname!r}. Use 'zstd' or 'lz4'.")
-        if len(data) > blosc.MAX_BUFFERSIZE:
+        if not self.writable:
+            raise self.read_only()
+        if len(data) > _LARGEST:
             raise UnsupportedError("Blosc holds under 2 GiB. Use smaller chunks, or zstd.")
+        blosc, _ = _library()
         name = self.cname.encode()
         return blosc.compress(data, name, self.clevel, self.shuffle, self.blocksize, self.typesize)
 
@@ -81,12 +124,11 @@ def _decode_snappy(data: memoryview, header: Header, out: memoryview) -> None:
         out[:] = Size(len(out)).check(data[_HEADER.size :])
         return
     typesize, blocksize = header.typesize, header.blocksize
-    if not typesize or not blocksize or 4 * len(out) // blocksize > len(data):
+    if not blocksize or 4 * len(out) // blocksize > len(data):
         raise corrupt("A blosc chunk has an impossible block size.")
-    split = not header.flags & _UNSPLIT and typesize <= 16 and blocksize // typesize >= 128
     for number, start in enumerate(range(0, len(out), blocksize)):
         block = out[start : start + blocksize]
-        streams = typesize if split and len(block) == blocksize else 1
+        streams = typesize if header.is_split and len(block) == blocksize else 1
         at, parts = _word(data, _HEADER.size + 4 * number), []
         for _ in range(streams):
             stop = at + 4 + _word(data, at)

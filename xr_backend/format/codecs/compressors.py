@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
-
-import deflate
 
 from xr_backend.format.codecs.base import Bytes, BytesCodec, Size, corrupt, undecodable
 
@@ -40,20 +39,22 @@ class Deflate(BytesCodec):
     level: int = 5
 
     def decode(self, data: Bytes, size: Size) -> Bytes:
-        gzip = self.name == "gzip"
-        if size.exact and 0 < size.most < 2**31:
-            try:
-                first = (deflate.gzip_decompress if gzip else deflate.zlib_decompress)(
-                    data, size.most
-                )
-                if len(first) == size.most:
-                    return first
-            except (deflate.DeflateError, ValueError):
-                pass  # zlib says what is wrong
+        from isal import igzip_lib as isal
+
+        if size.exact:  # then it is nearly always one stream, which ISA-L decodes fastest
+            stream = isal.IgzipDecompressor(
+                isal.DECOMP_GZIP if data[:1] == b"\x1f" else isal.DECOMP_ZLIB
+            )
+            with suppress(isal.IsalError):  # zlib then says what is wrong
+                out = stream.decompress(data, size.most + 1)
+                if stream.eof and len(out) == size.most:
+                    return out
         # 47 takes either wrapper, since the two names are easily mixed up.
         return _drain(self.name, lambda: zlib.decompressobj(47), zlib.error, data, size)
 
     def encode(self, data: Bytes) -> Bytes:
+        import deflate
+
         compress = deflate.gzip_compress if self.name == "gzip" else deflate.zlib_compress
         return compress(data, self.level)
 

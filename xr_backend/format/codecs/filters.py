@@ -105,10 +105,8 @@ class PackBits(BytesCodec):
     """numcodecs' format: the number of padding bits, and then eight booleans to a byte."""
 
     name = "packbits"
-
-    @property
-    def stored(self) -> np.dtype:
-        return np.dtype(np.uint8)
+    dtype = np.dtype(bool)
+    stored = np.dtype(np.uint8)
 
     def encoded_size(self, size: Size) -> Size:
         return Size(1 + -(-size.most // 8), size.exact)

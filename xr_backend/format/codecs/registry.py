@@ -10,13 +10,23 @@ import numpy as np
 
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.format import documents as d
-from xr_backend.format import dtypes
+from xr_backend.format import dtypes, fills
 from xr_backend.format.codecs import checksums, filters
-from xr_backend.format.codecs.base import BytesCodec
+from xr_backend.format.codecs.base import ArrayCodec, BytesCodec, optional
+from xr_backend.format.codecs.blosc import Blosc
 from xr_backend.format.codecs.compressors import Bz2, Deflate, Lz4, Lzma
+from xr_backend.format.codecs.foreign import Pcodec, Zfp
+from xr_backend.format.codecs.numeric import CastValue, ScaleOffset
 from xr_backend.format.codecs.zstd import Zstd
 
 FILTERS = {*filters.CLASSES, "packbits"}
+_ROUNDINGS = (
+    "nearest-even",
+    "nearest-away",
+    "towards-zero",
+    "towards-positive",
+    "towards-negative",
+)
 _SHUFFLES = {"0": 0, "1": 1, "2": 2, "noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 _SHUFFLES |= {"none": 0, "byte": 1, "bit": 2}  # GDAL's
 
@@ -59,6 +69,11 @@ def bytes_codec(name: str, config: d.Json, dtype: np.dtype) -> BytesCodec | None
             size = config.get("elementsize", 4)
             size = int(size) if isinstance(size, str) and size in map(str, range(256)) else size
             return filters.Shuffle(d.integer(size, "elementsize", 0, 2**31 - 1) or itemsize)
+        case "pcodec" | "zfpy":
+            if dtype.kind not in "iuf" or dtype.isbuiltin == 2 or not dtype.isnative:
+                raise d.unsupported(f"{name} codec on the type", str(dtype))
+            optional(name, name)
+            return (Pcodec if name == "pcodec" else Zfp)(dtype)
         case "base64":
             return filters.Base64()
     if name not in checksums.FUNCTIONS:
@@ -72,8 +87,6 @@ def bytes_codec(name: str, config: d.Json, dtype: np.dtype) -> BytesCodec | None
 
 
 def _blosc(config: d.Json, itemsize: int) -> BytesCodec:
-    from xr_backend.format.codecs.blosc import Blosc
-
     typesize = _hint(config, "typesize", itemsize, 1, 2**31 - 1)
     shuffle = _SHUFFLES.get(str(config.get("shuffle")).lower(), 2 if typesize == 1 else 1)
     level, blocksize = _hint(config, "clevel", 5, 0, 9), _hint(config, "blocksize", 0, 0, 2**30)
@@ -116,9 +129,9 @@ def filter_codec(
         stored = dtype_at("astype", np.dtype("u1"), "iu")
     else:
         stored = dtype_at(keys[1], dtype, kinds)
-    if dtype.kind in "mM" or stored.kind in "mM":
-        if not np.can_cast(stored, dtype, "same_kind") and "i" not in dtype.kind + stored.kind:
-            raise d.unsupported("astype filter between", [str(dtype), str(stored)])
+    both = dtype.kind + stored.kind
+    if set(both) & set("mM") and "i" not in both and dtype != stored:
+        raise d.unsupported("astype filter between", [str(dtype), str(stored)])
     settings: d.Json = {keys[0]: dtype.str, keys[1]: stored.str}
     if name == "fixedscaleoffset":
         settings |= {key: _finite(d.required(config, key), key) for key in ("scale", "offset")}
@@ -129,6 +142,44 @@ def filter_codec(
     elif name == "categorize":
         settings["labels"] = list(map(str, d.sequence(config.get("labels"), "labels")))
     return filters.Recode(name, json.dumps(settings), dtype, stored)
+
+
+def numeric_codec(name: str, config: d.Json, dtype: np.dtype) -> ArrayCodec:
+    """v3's "scale_offset" or "cast_value". An unknown setting could change every value."""
+    casts = name == "cast_value"
+    known = (
+        {"data_type", "rounding", "out_of_range", "scalar_map"} if casts else {"offset", "scale"}
+    )
+    if unknown := sorted(config.keys() - known):
+        raise d.unsupported(f"{name} setting", unknown[0])
+    stored = dtypes.from_v3(d.required(config, "data_type")) if casts else dtype
+    for kind in (dtype, stored):
+        if kind.kind not in "iuf" or kind.isbuiltin == 2:
+            raise d.unsupported(f"{name} codec on the type", str(kind))
+    if not casts:
+        offset = fills.from_json(config.get("offset", 0), dtype, "offset")[()]
+        if not (scale := fills.from_json(config.get("scale", 1), dtype, "scale")[()]):
+            raise MetadataError("The scale of scale_offset is 0. Correct the metadata.")
+        return ScaleOffset(offset, scale)
+
+    def pairs(direction: str, *types: np.dtype) -> tuple[tuple[Any, Any], ...]:
+        entries = d.mapping(config.get("scalar_map") or {}, "scalar_map").get(direction, [])
+        found = []
+        for pair in d.sequence(entries, "scalar_map"):
+            if len(d.sequence(pair, "An entry of scalar_map")) != 2:
+                raise d.malformed("An entry of scalar_map", "a pair", pair)
+            key, value = map(fills.from_json, pair, types, ["An entry of scalar_map"] * 2)
+            found.append((key.item(), value.item()))
+        return tuple(found)
+
+    return CastValue(
+        dtype,
+        stored,
+        d.choice(config.get("rounding", "nearest-even"), "rounding", _ROUNDINGS),
+        d.choice(config.get("out_of_range"), "out_of_range", (None, "clamp", "wrap")),
+        pairs("encode", dtype, stored),
+        pairs("decode", stored, dtype),
+    )
 
 
 def _finite(value: Any, what: str) -> Any:
