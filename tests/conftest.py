@@ -5,6 +5,8 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.servers import s3, s3_endpoint, web  # noqa: F401 - fixtures
+
 settings.register_profile(
     "repeatable",
     derandomize=True,

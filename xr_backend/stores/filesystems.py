@@ -191,7 +191,7 @@ class _FsspecReader(RangeReader):
     """fsspec has no conditional read, so the object's details are compared after each range."""
 
     def __init__(self, store: FsspecStore, path: str, version: Hashable | None) -> None:
-        super().__init__(version)
+        super().__init__(store.settings, version)
         self._store, self._path = store, path
 
     def _get_mark(self) -> Reply:
@@ -238,7 +238,7 @@ class _FsspecReader(RangeReader):
                 return self._store.call(what, self._path, **keywords)
             return self._store.run(what, self._path)
         except _Denied as error:
-            raise forbidden(error.args[0], self._store.settings) from None
+            raise forbidden(error.args[0], self._settings) from None
 
 
 def _is_network(error: Exception) -> bool:

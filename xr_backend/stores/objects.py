@@ -15,7 +15,7 @@ from xr_backend.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
-from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply, TooLong
+from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.retry import Transient, forbidden, retrying
 
@@ -109,6 +109,8 @@ class ObjectStore(Store):
             return Changed()
         if _PAST_END.search(str(error)):
             return PastEnd()
+        if "non-partial response" in str(error):
+            return NoRanges()
         problem = describe(error, self._secrets())
         if isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in problem:
             return _Denied(f"{problem}. A public bucket needs storage_options={{'anon': True}}.")
@@ -126,7 +128,7 @@ class _Denied(StoreError):
 
 class ObjectReader(RangeReader):
     def __init__(self, store: ObjectStore, key: str, version: Hashable | None) -> None:
-        super().__init__(version)
+        super().__init__(store.settings, version)
         self._store, self._key = store, key
 
     def _get_mark(self) -> Reply:
@@ -167,7 +169,7 @@ class ObjectReader(RangeReader):
         try:
             return self._store.call(request)
         except _Denied as error:
-            raise forbidden(error.args[0], self._store.settings) from None
+            raise forbidden(error.args[0], self._settings) from None
 
 
 def _name(client: Any) -> str:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from xr_backend import tally
 from xr_backend.errors import StoreError
+from xr_backend.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader
 
 MAX_GAP = 256 * 2**10
@@ -35,6 +36,10 @@ class PastEnd(Exception):
     """The range that was asked for starts after the object's end."""
 
 
+class NoRanges(Exception):
+    """The reply to a range is of no use, so the whole object has to be fetched."""
+
+
 class TooLong(Exception):
     """The object is over the limit. The argument is its size, or as much of it as was seen."""
 
@@ -44,7 +49,8 @@ class RangeReader(Reader):
 
     mark: Mark | None
 
-    def __init__(self, version: Hashable | None = None) -> None:
+    def __init__(self, settings: Remote, version: Hashable | None = None) -> None:
+        self._settings = settings
         self.mark = self.version = version if isinstance(version, Mark) else None
         self.size = self.mark and self.mark.size
         self._answered = False
@@ -124,10 +130,22 @@ class RangeReader(Reader):
             raise StoreError(f"The reply does not hold byte {start}, which was asked for.")
         return data
 
+    def _get_instead(self) -> Reply:
+        try:
+            return self._get_all(self._settings.memory_bytes, None)
+        except TooLong:
+            raise StoreError(
+                "The server cannot send part of this object, and all of it is more than "
+                "xr_backend.remote.memory_bytes. Raise that setting, or copy the store."
+            ) from None
+
     def _ask(self, request: Callable[..., Any], *arguments: Any, keep: bool = True) -> Any:
         """Make a request and check its version. If it brings the whole object, `keep` that."""
         try:
-            reply = request(*arguments)
+            try:
+                reply = request(*arguments)
+            except NoRanges:
+                reply = self._get_instead()
         except Absent:
             if self.mark is None:
                 raise

@@ -86,7 +86,7 @@ class _ReferenceReader(RangeReader):
     """A reference names one chunk, which is fetched whole."""
 
     def __init__(self, store: ReferenceStore, key: str) -> None:
-        super().__init__()
+        super().__init__(store.settings)
         self._store, self._key = store, key
 
     def _get_mark(self, *_: Any) -> Reply:

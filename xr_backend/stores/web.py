@@ -16,7 +16,7 @@ from xr_backend.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader, Store, allocate_plain
 from xr_backend.stores.connections import Origin, answer, read_into
 from xr_backend.stores.keys import as_prefix, checked, folders_of
-from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply, TooLong
+from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
 from xr_backend.stores.redact import digest, public_url
 from xr_backend.stores.retry import Transient, forbidden
 
@@ -79,48 +79,32 @@ class HttpStore(Store):
         return folders_of(unquote(base), (link + "_" for link in links)) or None
 
 
-class _NoRanges(Exception):
-    """The reply to a range is of no use: it counts encoded bytes, or hides the object's size."""
-
-
 class HttpReader(RangeReader):
     def __init__(self, store: HttpStore, target: str, version: Hashable | None) -> None:
-        super().__init__(version)
-        self._store, self._target, self._settings = store, target, store.origin.remote
+        super().__init__(store.origin.remote, version)
+        self._store, self._target = store, target
 
     def _get_mark(self) -> Reply:
         """Asks for one byte, since some servers and signed URLs refuse HEAD."""
         try:
             return self._get_range(0, 1, None)
         except PastEnd:
-            return self._get_instead()
+            raise NoRanges from None
 
     def _get_range(self, start: int, stop: int, allocate: Allocate | None) -> Reply:
-        try:
-            return self._get(f"bytes={start}-{stop - 1}", start, stop, stop - start, allocate)
-        except _NoRanges:
-            return self._get_instead()
+        return self._get(f"bytes={start}-{stop - 1}", start, stop, stop - start, allocate)
 
     def _get_tail(self, count: int) -> Reply | None:
         if not self._store.has_suffixes:
             return None
         try:
             return self._get(f"bytes=-{count}", -count, None, count, None)
-        except _NoRanges:
-            return self._get_instead()
         except PastEnd:
             self._store.has_suffixes = not self._length()
             return None
 
     def _get_all(self, limit: int, allocate: Allocate | None) -> Reply:
         return self._get(None, 0, None, limit, allocate)
-
-    def _get_instead(self) -> Reply:
-        """The whole object, where a part of it cannot be had."""
-        try:
-            return self._get_all(self._settings.memory_bytes, None)
-        except TooLong:
-            raise _no_ranges() from None
 
     def _get(
         self, span: str | None, start: int, stop: int | None, limit: int, allocate: Allocate | None
@@ -164,7 +148,7 @@ class HttpReader(RangeReader):
             return _read_whole(response, self._settings.memory_bytes, allocate_plain)
         except TooLong:
             if size is None:
-                raise _no_ranges() from None
+                raise NoRanges from None
         start, stop, _ = slice(start, stop).indices(size)
         skipped = allocate_plain(_STEP)
         for at in range(0, start, _STEP):
@@ -186,11 +170,11 @@ class HttpReader(RangeReader):
 def _read_part(response: BaseHTTPResponse, most: int, allocate: Allocate) -> Reply:
     found = _CONTENT_RANGE.fullmatch(response.headers.get("Content-Range", "").strip())
     if not found or _encoding(response):
-        raise _NoRanges
+        raise NoRanges
     first, last, size = map(int, found.groups())
     count = last + 1 - first
     if not first <= last < size or count > most:
-        raise _NoRanges
+        raise NoRanges
     if (length := _length(response)) not in (None, count):
         raise Transient(f"The reply has {length} bytes for a range of {count}")
     read_into(response, data := allocate(count))
@@ -242,10 +226,3 @@ def _mark(response: BaseHTTPResponse, size: int) -> Mark:
     if tag.startswith('"') and tag.isascii() and tag.isprintable():
         return Mark(size, tag, exact=True)
     return Mark(size, (tag, response.headers.get("Last-Modified")))
-
-
-def _no_ranges() -> StoreError:
-    return StoreError(
-        "The server cannot send part of this object, and all of it is more than "
-        "xr_backend.remote.memory_bytes. Raise that setting, or copy the store."
-    )

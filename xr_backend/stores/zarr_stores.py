@@ -31,7 +31,7 @@ class ZarrStore(Store):
     max_gap = MAX_GAP
 
     def __init__(self, store: Any, settings: Remote) -> None:
-        self.store, self._settings, self.identity = store, settings, uuid.uuid4().hex
+        self.store, self.settings, self.identity = store, settings, uuid.uuid4().hex
         self.consolidates = getattr(store, "supports_consolidated_metadata", True)
         self.read_only = READ_ONLY if store.read_only or not store.supports_writes else None
         inner = store
@@ -78,7 +78,7 @@ class ZarrStore(Store):
             self.call(lambda: self.store.delete(key), absent=False)  # noqa: B023 - called at once
 
     def _delete_tree(self, path: str) -> None:
-        self.call(lambda: self.store.delete_dir(as_prefix(path)[:-1]), absent=False)
+        self.call(lambda: self.store.delete_dir(path), absent=False)
 
     def _list(self, listing: Callable[[], AsyncIterator[str]]) -> list[str]:
         async def collect() -> list[str]:
@@ -107,14 +107,14 @@ class ZarrStore(Store):
                 problem = describe(error)
             raise StoreError(f"The store object failed with {problem}.")
 
-        return retrying(attempt, self._settings)
+        return retrying(attempt, self.settings)
 
 
 class _ZarrReader(RangeReader):
     """Such a store tells no version, so only a change of size can be noticed."""
 
     def __init__(self, store: ZarrStore, key: str, version: Hashable | None) -> None:
-        super().__init__(version)
+        super().__init__(store.settings, version)
         self._store, self._key = store, key
 
     def _get_mark(self) -> Reply:

@@ -1,0 +1,62 @@
+import random
+import zipfile
+
+import pytest
+
+from tests.stores.kinds import opened, whole, write_zip
+from xr_backend.errors import CorruptDataError, LimitError, UnsupportedError, XrBackendError
+from xr_backend.options import Limits, Options
+from xr_backend.stores.base import Absent
+from xr_backend.stores.resolve import open_store
+
+OBJECTS = {"zarr.json": b"{}", "g/zarr.json": b"[]", "g/c/0": bytes(range(200))}
+
+
+def test_entries_that_point_outside_are_not_there(tmp_path):
+    odd = dict.fromkeys(["../up/x", "/root/x", "g/../../x", "..\\up\\x", "folder/"], b"")
+    store = opened(write_zip(tmp_path / "a.zip", OBJECTS | odd))
+    assert sorted(store.keys()) == sorted(OBJECTS)
+    assert store.folders("") == ["g"]
+
+
+def test_a_path_into_a_zip_file_of_any_name(tmp_path):
+    write_zip(tmp_path / "a.ozx", OBJECTS, prefix="./")
+    assert whole(opened(tmp_path / "a.ozx" / "g"), "zarr.json") == b"[]"
+
+
+def test_the_last_entry_of_a_name_counts_even_after_opening(tmp_path):
+    store = opened(write_zip(tmp_path / "a.zip", OBJECTS))
+    assert whole(store, "zarr.json") == b"{}"
+    with zipfile.ZipFile(tmp_path / "a.zip", "a") as file, pytest.warns(UserWarning, match="Dupl"):
+        file.writestr("zarr.json", b"newer")
+    assert whole(store, "zarr.json") == b"newer"
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_damage_never_gives_other_bytes(tmp_path, compression):
+    good, rng = write_zip(tmp_path / "a.zip", OBJECTS, compression).read_bytes(), random.Random(0)
+    errors = 0
+    for at in range(len(good)):
+        bad = bytearray(good)
+        bad[at] ^= 1 << rng.randrange(8)
+        (tmp_path / "a.zip").write_bytes(bad)
+        try:
+            assert whole(opened(tmp_path / "a.zip"), "g/c/0") == OBJECTS["g/c/0"]
+        except XrBackendError:
+            errors += 1
+        except Absent:
+            pytest.fail(f"byte {at} made an entry look absent")
+    assert errors > 200
+    (tmp_path / "a.zip").write_bytes(good[:-30])
+    with pytest.raises(CorruptDataError, match="not a whole zip file"):
+        whole(opened(tmp_path / "a.zip"), "g/c/0")
+
+
+def test_refusals(tmp_path):
+    path = write_zip(tmp_path / "a.zip", {"zarr.json": bytes(10**6)}, zipfile.ZIP_DEFLATED)
+    with pytest.raises(LimitError, match="chunk_bytes"):
+        whole(open_store(path, Options(limits=Limits(chunk_bytes=1000))), "zarr.json")
+    with pytest.raises(UnsupportedError, match="zip::"):
+        whole(opened(write_zip(path, OBJECTS, zipfile.ZIP_BZIP2)), "zarr.json")
+    with pytest.raises(UnsupportedError, match="Write a folder"):
+        opened(tmp_path / "new.zip", writable=True)
