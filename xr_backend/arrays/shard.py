@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xr_backend.arrays import cache, threads
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.errors import CorruptDataError
+from xr_backend.errors import CorruptDataError, MetadataError
 from xr_backend.format.grid import Axis
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader
 
@@ -58,6 +58,7 @@ class _SingleChunk(Shard):
                 if (data := self.reader.read_all(limit, allocate)) is None:
                     raise _too_long(self.reader.size, limit)
             except Absent:
+                _check_not_nested(self.array, tile.cell)
                 data = None
             yield [[data]]
 
@@ -172,11 +173,23 @@ def open_shard(array: StoredArray, wanted: Tile, allocate: Allocate | None) -> I
                         known = reader.version, table
                         cache.INDEXES.put(name, known, table.nbytes, cache.INDEX_BYTES)
             except Absent:
+                _check_not_nested(array, wanted.cell)
                 shard = Shard()
             yield shard
     except Changed:
         cache.INDEXES.drop(name)
         raise
+
+
+def _check_not_nested(array: StoredArray, cell: tuple[int, ...]) -> None:
+    """An absent chunk must not read as fill if it is only stored under another key."""
+    if (other := array.meta.other_key(cell)) is not None:
+        with suppress(Absent), array.store.open(f"{array.path}/{other}".lstrip("/")) as reader:
+            reader.stat()
+            raise MetadataError(
+                f"The chunk is stored as {other!r}, but the metadata has no dimension_separator "
+                "to say so. Open with dask.config.set({'xr_backend.key_separator': '/'})."
+            )
 
 
 def _read_index(
