@@ -1,0 +1,1 @@
+"""The `xr-backend` command."""
