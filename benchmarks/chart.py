@@ -20,7 +20,7 @@ from .row import LIMIT
 BLUE, GREY = "#0b5cad", "#555555"
 OTHER = "other"
 MARKS = {
-    OURS: {"marker": "o", "color": BLUE, "s": 75, "zorder": 4},
+    OURS: {"marker": "o", "color": BLUE, "s": 90, "zorder": 2.5},
     "zarr": {"marker": "s", "color": "#d55e00"},
     "zarr-fused": {"marker": "D", "color": "#e69f00", "s": 24},
     "zarrs": {"marker": "^", "color": "#009e73"},
@@ -70,7 +70,7 @@ def draw(document: dict[str, Any], path: Path) -> None:
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.xaxis.set_major_formatter(FuncFormatter(lambda seconds, _: f"{seconds:g}"))
     axes.xaxis.set_minor_formatter(NullFormatter())
-    axes.set_xlabel("Seconds to open and compute (log scale; left is faster)")
+    axes.set_xlabel("Seconds, opening included (log scale; left is faster)")
     axes.set_yticks(list(heights.values()), list(heights))
     axes.set_ylim(depth + 0.7, -0.7)
     axes.tick_params(which="both", length=0)
