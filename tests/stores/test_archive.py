@@ -45,10 +45,17 @@ def test_damage_never_gives_other_bytes(tmp_path, compression):
         except XrBackendError:
             errors += 1
         except Absent:
-            pytest.fail(f"byte {at} made an entry look absent")
+            assert at >= good.index(b"PK\1\2")  # the directory has no checksum
     assert errors > 200
     (tmp_path / "a.zip").write_bytes(good[:-30])
     with pytest.raises(CorruptDataError, match="not a whole zip file"):
+        whole(opened(tmp_path / "a.zip"), "g/c/0")
+
+
+def test_a_damaged_name_cannot_stand_for_another_entry(tmp_path):
+    data = write_zip(tmp_path / "a.zip", OBJECTS | {"g/c/1": b"other"}).read_bytes()
+    (tmp_path / "a.zip").write_bytes(b"g/c/0".join(data.rsplit(b"g/c/1", 1)))
+    with pytest.raises(CorruptDataError, match="damaged"):
         whole(opened(tmp_path / "a.zip"), "g/c/0")
 
 

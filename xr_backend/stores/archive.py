@@ -124,17 +124,22 @@ class _EntryReader(SizedReader):
 
     def _stored(self, start: int, stop: int, allocate: Allocate | None) -> memoryview:
         if (first := self._starts.get(self._key)) is None:
-            at = self._info.header_offset
-            header = self._archive.read(at, at + _HEADER.size) if at >= 0 else b""
-            if len(header) < _HEADER.size or header[:4] != b"PK\3\4":
-                raise self._damaged()
-            first = self._starts[self._key] = at + _HEADER.size + sum(_HEADER.unpack(header)[1:])
+            first = self._starts[self._key] = self._find_start()
         if stop > self._info.compress_size:
             raise self._damaged()
         data = self._archive.read(first + start, first + stop, allocate)
         if len(data) != stop - start:
             raise self._damaged()
         return data
+
+    def _find_start(self) -> int:
+        """The directory has no checksum, so the entry's own header must confirm its name."""
+        info, at = self._info, self._info.header_offset
+        name = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
+        header = self._archive.read(at, at + _HEADER.size + len(name)) if at >= 0 else b""
+        if header[:4] != b"PK\3\4" or header[_HEADER.size :] != name:
+            raise self._damaged()
+        return at + _HEADER.size + sum(_HEADER.unpack_from(header)[1:])
 
     def _inflate(self) -> memoryview:
         largest = max(self.size, self._info.compress_size)

@@ -35,7 +35,7 @@ class Origin:
 
     def __init__(self, url: str, private: Mapping[str, str], remote: Remote) -> None:
         self.url, self.private, self.remote = url, dict(private), remote
-        self.proxy = _proxy_for(url)
+        self.proxy, self.authorities = _proxy_for(url), os.environ.get("SSL_CERT_FILE")
 
     def get(self, target: str, headers: dict[str, str], use: Callable[[BaseHTTPResponse], T]) -> T:
         """What `use` makes of the reply. Failures that may pass, in `use` too, are retried."""
@@ -79,7 +79,7 @@ class Origin:
         return origin._attempt(target, headers, use, hops - 1)
 
     def _send(self, target: str, headers: dict[str, str]) -> BaseHTTPResponse:
-        pool = _pool(self.url, self.proxy, max(1, self.remote.concurrency))
+        pool = _pool(self.url, self.proxy, max(1, self.remote.concurrency), self.authorities)
         return pool.urlopen(
             "GET",
             self.url + target if self.proxy and self.url.startswith("http:") else target,
@@ -98,9 +98,8 @@ class Origin:
         except ValueError:
             url = parse_url("")
         if not hops or url.scheme not in ("http", "https") or not url.host:
-            raise StoreError(
-                f"The server redirects to {public_url(location)!r}, which leads nowhere."
-            )
+            shown = public_url(location).partition("?")[0]
+            raise StoreError(f"The server redirects to {shown!r}, which leads nowhere.")
         origin = f"{url.scheme}://{url.netloc}"
         upgraded = origin == self.url.replace("http:", "https:", 1)
         private = self.private if origin == self.url or upgraded else {}
@@ -170,11 +169,13 @@ def _proxy_for(url: str) -> str | None:
 
 
 @functools.lru_cache(_HOSTS)
-def _pool(url: str, proxy: str | None, size: int) -> urllib3.HTTPConnectionPool:
+def _pool(
+    url: str, proxy: str | None, size: int, authorities: str | None
+) -> urllib3.HTTPConnectionPool:
     """A pool closes its connections when it is dropped."""
     settings: dict[str, Any] = {"maxsize": size}
     if url.startswith("https:"):
-        settings["ssl_context"] = _tls(os.environ.get("SSL_CERT_FILE"))
+        settings["ssl_context"] = _tls(authorities)
     if proxy is None:
         return urllib3.connection_from_url(url, **settings)
     if user := parse_url(proxy).auth:
@@ -185,7 +186,7 @@ def _pool(url: str, proxy: str | None, size: int) -> urllib3.HTTPConnectionPool:
 @functools.lru_cache(2)
 def _tls(authorities: str | None) -> ssl.SSLContext:
     """One context serves all connections, since loading certificates takes tens of ms."""
-    context = ssl.create_default_context(cafile=authorities)
+    context = ssl.create_default_context()  # OpenSSL reads SSL_CERT_FILE itself
     if authorities is None and not context.get_ca_certs():
         try:
             import certifi
