@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 from itertools import pairwise
-from numbers import Integral
 from typing import Any
 
 import dask
@@ -17,15 +13,17 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
 from xr_backend.api.array import Array
-from xr_backend.api.transfer import move
+from xr_backend.engine.variable import with_prototype
+from xr_backend.graph.array import SourceArray
 from xr_backend.memory.cuda import (
     CuPyPrototype,
     copy_into,
-    device_count,
+    dense,
     download,
     is_on_device,
     load_cupy,
 )
+from xr_backend.memory.devices import Running, current_stream, known_devices, on_each, own_stream
 from xr_backend.memory.mirror import Mirror
 
 
@@ -37,22 +35,22 @@ class MultiArray:
 
     def __init__(self, parts: Mapping[int, Any], axis: int | None) -> None:
         self._parts, self.axis = dict(parts), axis
-        self._running: dict[int, _Running] = {}
+        self._running: dict[int, Running] = {}
 
     @classmethod
     def split(cls, x: Any, devices: Iterable[int], *, axis: int = 0) -> MultiArray:
         """`x` divided evenly along `axis`. Of a stored or lazy `x`, each device reads its part."""
-        x, devices = _indexable(x), _known(devices)
+        x, devices = _indexable(x), known_devices(devices)
         axis = normalize_axis_index(axis, len(x.shape))
         keys = _keys(_shares(x.shape[axis], devices), axis)
-        return cls(_on_each(devices, lambda device: _load(x, keys[device], device)), axis)
+        return cls(on_each(devices, lambda device: _load(x, keys[device], device)), axis)
 
     @classmethod
     def clone(cls, x: Any, devices: Iterable[int]) -> MultiArray:
         """A copy of `x` on each device. A stored or lazy `x` is read once."""
-        first, *others = _known(devices)
-        block = _on_each([first], lambda device: _load(_indexable(x), (...,), device))[first]
-        copies = _on_each(others, lambda device: _load(block, (...,), device))
+        x, (first, *others) = _indexable(x), known_devices(devices)
+        block = on_each([first], lambda device: _load(x, (...,), device))[first]
+        copies = on_each(others, lambda device: _load(block, (...,), device))
         return cls({first: block, **copies}, None)
 
     @classmethod
@@ -64,7 +62,7 @@ class MultiArray:
         axis = normalize_axis_index(axis, len(shape))
         parts = {
             device: CuPyPrototype(device).empty(_resized(shape, axis, share), np.dtype(dtype))
-            for device, share in _shares(shape[axis], _known(devices)).items()
+            for device, share in _shares(shape[axis], known_devices(devices)).items()
         }
         return cls(parts, axis)
 
@@ -72,7 +70,7 @@ class MultiArray:
     def parts(self) -> dict[int, Any]:
         """Each device's block, ready for work on that device's current stream."""
         for device in self._parts:
-            self._precede(device, _current_stream(device))
+            self._precede(device, current_stream(device))
         return dict(self._parts)
 
     @property
@@ -102,16 +100,16 @@ class MultiArray:
         each device to the stream to use. The result holds what `fn` returns, unless that is None.
         """
         operands = [self, *(other for other in others if isinstance(other, MultiArray))]
+        divided = next((x for x in operands if x.axis is not None), self)
         for operand in operands:
-            self._match(operand._parts, "the other is on")
+            divided._match(operand)
         if streams is not None:
-            self._match(streams, "streams= has")
-            self._match({stream.device_id: None for stream in streams.values()}, "its streams on")
-        running: dict[int, _Running] = {}
+            self._check_streams(streams)
+        running: dict[int, Running] = {}
 
         def run(device: int) -> Any:
-            stream = _own_stream(device) if streams is None else streams[device]
-            stream.wait_event(_current_stream(device).record())
+            stream = own_stream(device) if streams is None else streams[device]
+            stream.wait_event(current_stream(device).record())
             for operand in operands:
                 operand._precede(device, stream)
             arguments = [x._parts[device] if isinstance(x, MultiArray) else x for x in others]
@@ -119,10 +117,10 @@ class MultiArray:
                 with stream:
                     return fn(self._parts[device], *arguments)
             finally:
-                running[device] = _Running(stream.record(), [self._parts[device], *arguments])
+                running[device] = Running(stream.record(), [self._parts[device], *arguments])
 
         try:
-            results = _on_each(self._parts, run)
+            results = on_each(self._parts, run)
         finally:
             for operand in operands:
                 operand._running.update(running)
@@ -131,7 +129,7 @@ class MultiArray:
         for device, part in results.items():
             if not is_on_device(part) or part.device.id != device:
                 raise TypeError(f"fn must return None or a CuPy array on its device, {device}.")
-        result = MultiArray(results, next((x.axis for x in operands if x.axis is not None), None))
+        result = MultiArray({device: results[device] for device in divided._parts}, divided.axis)
         result._running = running
         return result
 
@@ -139,14 +137,14 @@ class MultiArray:
         """Wait for the work of `map`, and for each device's current stream."""
         for device in self.parts:
             with load_cupy().cuda.Device(device):
-                _current_stream(device).synchronize()
+                current_stream(device).synchronize()
         self._running = {}
 
     def set(self, other: Any) -> None:
         """Copy in a MultiArray that is divided alike, or whatever of this shape `split` takes."""
         parts = self.parts
         if isinstance(other, MultiArray):
-            self._match(other._parts, "the other is on")
+            self._match(other)
             given = other.parts
         else:
             other, axis = _indexable(other), self.axis
@@ -155,11 +153,11 @@ class MultiArray:
             keys: Mapping[int, tuple[Any, ...]] = dict.fromkeys(parts, (...,))
             if axis is not None:
                 keys = _keys({device: part.shape[axis] for device, part in parts.items()}, axis)
-            given = _on_each(parts, lambda device: _load(other, keys[device], device))
+            given = on_each(parts, lambda device: _load(other, keys[device], device))
         ours, theirs = ({d: each[d].shape for d in parts} for each in (parts, given))
         if ours != theirs:
             raise ValueError(f"Cannot set parts of shapes {ours} from parts of shapes {theirs}.")
-        _on_each(parts, lambda d: load_cupy().copyto(parts[d], given[d], casting="same_kind"))
+        on_each(parts, lambda d: load_cupy().copyto(parts[d], given[d], casting="same_kind"))
         self.synchronize()
 
     def gather(self) -> NDArray[Any]:
@@ -167,7 +165,7 @@ class MultiArray:
         shape, parts = self.shape, self.parts
         if self.axis is None:
             return download(next(iter(parts.values())))
-        values = list(_on_each(parts, lambda device: download(parts[device])).values())
+        values = list(on_each(parts, lambda device: download(parts[device])).values())
         return np.concatenate(values, self.axis) if values[0].ndim else np.reshape(values, shape)
 
     def __repr__(self) -> str:
@@ -180,31 +178,30 @@ class MultiArray:
             with load_cupy().cuda.Device(device):
                 stream.wait_event(self._running[device].done)
 
-    def _match(self, devices: Iterable[int], phrase: str) -> None:
+    def _match(self, other: MultiArray) -> None:
+        self._check_devices(other._parts, "the other is on")
+        ours, theirs = list(self._parts), list(other._parts)
+        if ours != theirs and self.axis is not None and other.axis is not None:
+            raise ValueError(
+                f"This MultiArray is divided over devices {ours}, but the other over {theirs}, so "
+                "their parts do not correspond. Give the devices in the same order."
+            )
+
+    def _check_streams(self, streams: Mapping[int, Any]) -> None:
+        self._check_devices(streams, "streams= has")
+        for device, stream in streams.items():
+            if stream.device_id not in (device, -1):  # the null stream is every device's
+                raise ValueError(
+                    f"The stream for device {device} belongs to device {stream.device_id}. "
+                    f"Create it inside `with cupy.cuda.Device({device}):`."
+                )
+
+    def _check_devices(self, devices: Iterable[int], phrase: str) -> None:
         if set(devices) != set(self._parts):
             raise ValueError(
                 f"This MultiArray is on devices {sorted(self._parts)}, but {phrase} "
                 f"{sorted(devices)}. Use the same devices for both."
             )
-
-
-class _Running:
-    """Keeps blocks out of CuPy's pool, which knows only their own stream, until work is done."""
-
-    def __init__(self, done: Any, blocks: list[Any]) -> None:
-        self.done, self.blocks = done, blocks
-
-    def __del__(self) -> None:
-        self.done.synchronize()
-
-
-def _known(devices: Iterable[int]) -> list[int]:
-    load_cupy()
-    wanted, known = list(devices), list(range(device_count()))
-    valid = all(isinstance(device, Integral) and device in known for device in wanted)
-    if not wanted or not valid or len(set(wanted)) < len(wanted):
-        raise ValueError(f"devices is {wanted}. Name some of this process's {known}, each once.")
-    return list(map(int, wanted))
 
 
 def _shares(length: int, devices: list[int]) -> dict[int, int]:
@@ -222,46 +219,29 @@ def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
 
 
 def _indexable(x: Any) -> Any:
-    if isinstance(x, xr.DataArray):
-        return x.variable
+    """`x`, ready to be indexed and copied by other threads, whose streams are not the caller's."""
+    x = x.variable if isinstance(x, xr.DataArray) else x
+    if is_on_device(block := x._data if isinstance(x, xr.Variable) else x):
+        with block.device:
+            current_stream(block.device.id).synchronize()
     return x if hasattr(x, "shape") and not isinstance(x, Mirror) else np.asarray(x)
 
 
 def _load(x: Any, key: tuple[Any, ...], device: int) -> Any:
-    """`x[key]` on `device`, in memory of its own."""
+    """`x[key]` on `device`, which is current, in memory of its own."""
     prototype = CuPyPrototype(device)
     if isinstance(x, Array):
         return x.read(key, prototype=prototype)
     part = x[key]
     if isinstance(part, xr.Variable):
-        part = (part if part._in_memory or is_on_device(part._data) else move(part, prototype)).data
-    if dask.is_dask_collection(part):
-        # A cluster's workers have devices of their own, and send results to the current one.
-        part = move(part, prototype).compute(scheduler="threads")
+        if (unread := with_prototype(part, prototype)) is not None:
+            return unread.data
+        part = part.data
+    if isinstance(part, SourceArray) and (stored := part.with_prototype(prototype)) is not None:
+        # In this thread: Dask's own have another device current.
+        return dense(stored.rechunk(-1).compute(scheduler="synchronous"), "C")
+    if dask.is_dask_collection(part) and is_on_device(part := part.compute()):
+        part.device.synchronize()
     block = prototype.empty(part.shape, part.dtype)
     copy_into(part, block)
     return block
-
-
-def _on_each(devices: Iterable[int], work: Callable[[int], Any]) -> dict[int, Any]:
-    """Run `work(device)` for all at once, with the device and the caller's stream on it current."""
-    streams = {device: _current_stream(device) for device in devices}
-
-    def run(device: int) -> Any:
-        with load_cupy().cuda.Device(device), streams[device]:
-            return work(device)
-
-    with ThreadPoolExecutor(len(streams) or 1, "xr_backend-device") as pool:
-        futures = {device: pool.submit(copy_context().run, run, device) for device in streams}
-    return {device: future.result() for device, future in futures.items()}
-
-
-def _current_stream(device: int) -> Any:
-    return load_cupy().cuda.get_current_stream(device)
-
-
-@functools.cache
-def _own_stream(device: int) -> Any:
-    """One for all time, since CuPy reuses memory only on the stream that allocated it."""
-    with load_cupy().cuda.Device(device):
-        return load_cupy().cuda.Stream(non_blocking=True)

@@ -46,7 +46,8 @@ def move(obj: Any, prototype: Prototype) -> Any:
         return _move_dataset(obj, prototype)
     if isinstance(obj, xr.DataArray):
         coords = _move_dataset(obj.coords.to_dataset(), prototype)._variables
-        return obj._replace(_move_variable(obj.variable, prototype), coords)
+        data = obj.variable if prototype == NUMPY else obj.variable.to_base_variable()
+        return obj._replace(_move_variable(data, prototype), coords)
     if isinstance(obj, xr.Variable):
         return _move_variable(obj, prototype)
     if isinstance(obj, da.Array):

@@ -9,9 +9,12 @@ from __future__ import annotations
 import functools
 import importlib.util
 import pickle
-import sys
 import weakref
 from typing import Any, NoReturn
+
+from distributed import WorkerPlugin
+from distributed.protocol import dask_serialize
+from distributed.utils import sync, thread_state
 
 _informed: weakref.WeakSet[Any] = weakref.WeakSet()
 
@@ -21,10 +24,8 @@ def let_blocks_travel() -> None:
 
     A worker may be handed blocks, and pass them on, without ever running a task of ours.
     """
-    if "distributed" not in sys.modules or not _fall_back_on_pickle():
+    if not _fall_back_on_pickle():
         return
-    from distributed.utils import sync, thread_state
-
     worker = getattr(thread_state, "execution_state", {}).get("worker")
     if worker is not None and worker not in _informed:
         _informed.add(worker)
@@ -32,7 +33,7 @@ def let_blocks_travel() -> None:
         sync(worker.loop, register, plugin=plugin, name="xr_backend-cupy", idempotent=True)
 
 
-class _Plugin:
+class _Plugin(WorkerPlugin):
     def setup(self, worker: Any) -> None:
         _informed.add(worker)
         if importlib.util.find_spec("cupy"):
@@ -43,7 +44,6 @@ class _Plugin:
 def _fall_back_on_pickle() -> bool:
     """Set distributed's serialiser aside if it cannot work, and say whether that was so."""
     import cupy
-    from distributed.protocol import dask_serialize
 
     try:
         importlib.import_module("distributed.protocol.cupy")

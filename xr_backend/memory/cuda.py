@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 
 from xr_backend import tally
 from xr_backend.errors import DeviceError
-from xr_backend.memory.cluster import let_blocks_travel
 from xr_backend.memory.prototype import BuiltinPrototype, Order, order_of
 
 
@@ -67,7 +66,10 @@ def load_cupy(device: int | None = None) -> Any:
             f"There is no GPU {device}: this process sees {list(range(count))}. "
             "Name one of those, or check CUDA_VISIBLE_DEVICES."
         )
-    let_blocks_travel()
+    if sys.modules.get("distributed"):
+        from xr_backend.memory.cluster import let_blocks_travel
+
+        let_blocks_travel()
     return cupy
 
 

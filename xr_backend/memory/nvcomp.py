@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.errors import DeviceError
+from xr_backend.memory import pinned
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.memory.lane import Turn
-from xr_backend.memory.pinned import POOL
 
 Format = Literal["Zstd", "Gzip"]
 MAX_CHUNK_BYTES = 2**31 - 1
@@ -60,7 +60,7 @@ class Decompressor:
         """
         cupy, count = load_cupy(), len(entries)
         stream = c_void_p(cupy.cuda.get_current_stream().ptr)
-        buffer = POOL.take(entries.nbytes)[: entries.nbytes]
+        buffer = pinned.POOL.take(entries.nbytes)[: entries.nbytes]
         buffer.view(np.int64).reshape(4, count)[...] = entries.T
         table, report = turn.upload(buffer), cupy.empty(12 * count, np.uint8)
         report.data.memset_async(0xFF, report.nbytes)  # so that no report is a bad report

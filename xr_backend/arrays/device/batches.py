@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.arrays.device.values import Take
 from xr_backend.memory import pinned
+from xr_backend.memory.lane import Lane
 
 ALIGNMENT = 16  # that of the widest value, and more than nvCOMP asks for
 
@@ -32,15 +34,21 @@ class Batch:
         return start, self.buffer[start : self.used]
 
 
-class Batches:
-    """The unsent batches of one read. A thread has one to itself from `borrow` to `give_back`."""
+class BatchingSink(ABC):
+    """A sink whose threads fill batches. One is a thread's own from `_borrow` to `_give_back`."""
 
-    def __init__(self, send: Callable[[Batch], None], capacity: int, max_weight: int) -> None:
-        self._send, self._capacity, self._max_weight = send, capacity, max_weight
+    def __init__(self, lane: Lane, take: Take, capacity: int, max_weight: int) -> None:
+        self._lane, self._take = lane, take
+        self._capacity, self._max_weight = capacity, max_weight
         self._idle: deque[Batch] = deque()
 
-    def borrow(self, size: int, weight: int) -> Batch:
-        """One with room for so many bytes. A batch that has too little is sent."""
+    def flush(self) -> None:
+        """Send what is left, once the read has ended."""
+        while self._idle:
+            self._send(self._idle.pop())
+
+    def _borrow(self, size: int, weight: int) -> Batch:
+        """A batch with room for so many bytes. One that has too little is sent."""
         try:
             batch = self._idle.pop()
         except IndexError:
@@ -51,9 +59,9 @@ class Batches:
         self._send(batch)
         return Batch(max(size, self._capacity))
 
-    def give_back(self, batch: Batch) -> None:
+    def _give_back(self, batch: Batch) -> None:
         self._idle.append(batch)
 
-    def flush(self) -> None:
-        while self._idle:
-            self._send(self._idle.pop())
+    @abstractmethod
+    def _send(self, batch: Batch) -> None:
+        """Queue the batch's upload on the lane, and hand on each of its tiles."""

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xr_backend import tally
 from xr_backend.arrays.decoders import Decoded
-from xr_backend.arrays.device.batches import Batch, Batches, aligned
+from xr_backend.arrays.device.batches import Batch, BatchingSink, aligned
 from xr_backend.arrays.device.frames import Frames, Framing
 from xr_backend.arrays.device.upload import UploadSink
 from xr_backend.arrays.device.values import Conversion, Take, Values, dense_box, stack_box
@@ -33,7 +33,7 @@ class _Staged(NamedTuple):
     holes: NDArray[np.bool_] | None
 
 
-class DecompressSink:
+class DecompressSink(BatchingSink):
     """Takes `Frames`, and leaves to an `UploadSink` the tiles that the host had to decode."""
 
     def __init__(
@@ -45,12 +45,11 @@ class DecompressSink:
         take: Take,
         nbytes: int,
     ) -> None:
+        super().__init__(lane, take, min(BATCH_BYTES // 2, 2 * nbytes), BATCH_BYTES)
         self._array, self._framing, self._conversion = array, framing, conversion
-        self._lane, self._take = lane, take
         self._nvcomp = Decompressor(framing.format)
         self._host = UploadSink(conversion, lane, take, nbytes)
         self.tile_items = max(1, BATCH_BYTES // framing.dtype.itemsize)
-        self._batches = Batches(self._send, min(BATCH_BYTES // 2, 2 * nbytes), BATCH_BYTES)
 
     def landing(self, tile: Tile) -> None:
         return None
@@ -64,7 +63,7 @@ class DecompressSink:
         spaces = [aligned(len(frame), self._nvcomp.input_alignment) for frame in frames.values()]
         size, weight = sum(spaces), aligned(tile.count * stride)
 
-        batch = self._batches.borrow(size, weight)
+        batch = self._borrow(size, weight)
         start, memory, entries = batch.weight, batch.buffer.data, []
         at, _ = batch.reserve(size, weight)
         for (number, frame), space in zip(frames.items(), spaces, strict=True):
@@ -73,10 +72,10 @@ class DecompressSink:
             at += space
         table = np.array(entries, np.int64).reshape(-1, 4)
         batch.items.append(_Staged(tile, stride, table, start, decoded.holes))
-        self._batches.give_back(batch)
+        self._give_back(batch)
 
     def flush(self) -> None:
-        self._batches.flush()
+        super().flush()
         self._host.flush()
 
     def _send(self, batch: Batch) -> None:

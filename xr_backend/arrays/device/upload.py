@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from xr_backend.arrays import stacks
 from xr_backend.arrays.decoders import Decoded
-from xr_backend.arrays.device.batches import Batch, Batches
+from xr_backend.arrays.device.batches import Batch, BatchingSink
 from xr_backend.arrays.device.values import (
     Conversion,
     Take,
@@ -32,14 +32,13 @@ class _Staged(NamedTuple):
     holes: NDArray[np.bool_] | None
 
 
-class UploadSink:
+class UploadSink(BatchingSink):
     """Uploads the wanted values, still packed. A whole tile crosses as the stack that it is."""
 
     def __init__(self, conversion: Conversion, lane: Lane, take: Take, nbytes: int) -> None:
-        self._conversion, self._lane, self._take = conversion, lane, take
-        self._dtype = conversion.uploaded
+        super().__init__(lane, take, min(BATCH_BYTES, 2 * nbytes), BATCH_BYTES)
+        self._conversion, self._dtype = conversion, conversion.uploaded
         self.tile_items = max(1, BATCH_BYTES // 4 // self._dtype.itemsize)
-        self._batches = Batches(self._send, min(BATCH_BYTES, 2 * nbytes), BATCH_BYTES)
         self._landings: dict[int, tuple[Batch, int, NDArray[np.uint8]]] = {}
 
     def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
@@ -54,14 +53,11 @@ class UploadSink:
         if not np.may_share_memory(values, room):  # if so, it was decoded in its landing
             room.view(self._dtype).reshape(values.shape)[...] = self._conversion.on_host(values)
         batch.items.append(_Staged(tile, start, decoded.holes))
-        self._batches.give_back(batch)
-
-    def flush(self) -> None:
-        self._batches.flush()
+        self._give_back(batch)
 
     def _reserve(self, tile: Tile) -> tuple[Batch, int, NDArray[np.uint8]]:
         size = math.prod(wanted_shape(tile)) * self._dtype.itemsize
-        batch = self._batches.borrow(size, size)
+        batch = self._borrow(size, size)
         return batch, *batch.reserve(size, size)
 
     def _send(self, batch: Batch) -> None:

@@ -1,0 +1,149 @@
+"""What crosses the bus, in what order, and how much memory it takes, seen from the device."""
+
+import gc
+
+import numpy as np
+import pytest
+
+import xr_backend as xb
+from tests.cases import assert_same_bits
+from tests.gpu.conftest import open_field
+from xr_backend.arrays.device import read_tiles
+from xr_backend.arrays.keys import outer_selection
+from xr_backend.engine.lazy import unwrapped
+from xr_backend.errors import DeviceError
+from xr_backend.memory import pinned
+
+BATCHES = pytest.mark.parametrize("batch", [2**15, 2**26], ids=["many batches", "one batch"])
+
+
+@pytest.fixture
+def pool(cupy):
+    """An empty pool of device memory, from which CuPy allocates during the test."""
+    pool = cupy.cuda.MemoryPool()
+    cupy.cuda.set_allocator(pool.malloc)
+    yield pool
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+
+
+@BATCHES
+@pytest.mark.parametrize("chunks", [None, {}], ids=["lazy", "dask"])
+def test_values_cross_packed_or_compressed(emulator, packed, where, small_batches, batch, chunks):
+    path, expected = packed
+    small_batches(batch)
+    stored = sum(file.stat().st_size for file in (path / "t2m/c").rglob("*") if file.is_file())
+    assert stored < 0.9 * 2 * expected.size
+    field = open_field(path, decompress=where, chunks=chunks)
+    with xb.counters() as counted:
+        block = field.compute().data
+    seen = emulator.counters()
+    size = stored if where == "device" else 2 * expected.size
+    assert 0.95 * size <= seen.host_to_device_bytes <= 1.05 * size
+    assert seen.device_to_host_bytes == (12 * 64 if where == "device" else 0)  # nvCOMP's reports
+    assert counted.downloads == 0
+    assert counted.chunks_decoded == 64
+    if chunks is None:  # CuPy uploads a table when Dask joins blocks
+        assert counted.uploads == seen.host_to_device_copies
+    assert_same_bits(block.get(), expected)
+
+
+@BATCHES
+def test_of_a_chunk_only_what_is_selected_crosses(emulator, packed, small_batches, batch):
+    small_batches(batch)
+    block = open_field(packed[0])[1:, 3::2, 5:100].data
+    assert 2 * block.size <= emulator.counters().host_to_device_bytes <= 1.05 * 2 * block.size
+
+
+@BATCHES
+def test_a_block_is_ready_for_any_stream(cupy, packed, where, small_batches, batch):
+    small_batches(batch)
+    with cupy.cuda.Stream(non_blocking=True):
+        block = open_field(packed[0], decompress=where).data
+    with cupy.cuda.Stream(non_blocking=True):
+        assert_same_bits(block.get(), packed[1])
+
+
+@BATCHES
+def test_a_read_waits_for_the_last_user_of_its_memory(
+    cupy, pool, packed, where, small_batches, batch
+):
+    small_batches(batch)
+    field = open_field(packed[0], decompress=where)
+    with cupy.cuda.Stream(non_blocking=True):
+        first = field[:16].data
+        address, result = first.data.ptr, first.copy()
+        del first  # as Dask drops a block whose consumer is queued, and has not run
+        second = field[16:].data
+        assert second.data.ptr == address
+        assert_same_bits(result.get(), packed[1][:16])
+        assert_same_bits(second.get(), packed[1][16:])
+
+
+def tiles_of(path, key, take, **keywords):
+    source = unwrapped(open_field(path, **keywords).variable._data).source
+    selection = outer_selection(source.shape, key)
+    read_tiles(source, source.array.plan(selection.groups), take, 1)
+
+
+def test_the_host_decodes_on_while_an_upload_is_under_way(cupy, emulator, packed, small_batches):
+    small_batches(2**13)
+    events, pending = [], []
+
+    def take(values):
+        pending.append(sum(not event.done for event in events))
+        events.append(cupy.cuda.get_current_stream().record())
+
+    tiles_of(packed[0], ..., take)
+    assert pending == [0, 1] + [2] * 62
+    assert all(event.done for event in events)
+
+
+def test_tiles_can_be_had_one_by_one(packed, where):
+    key, tiles = np.s_[5:20, ::-3, [100, 3, 4, 70]], []
+    tiles_of(packed[0], key, lambda v: tiles.append((v.tile, v.unpacked())), decompress=where)
+    joined = np.zeros_like(packed[1][key], order="C")
+    for tile, block in tiles:
+        joined[np.ix_(*tile.target)] = block.get()
+    assert len(tiles) == 6
+    assert_same_bits(joined, packed[1][key])
+
+
+@pytest.mark.parametrize("limit", [0, 2**17, 2**30])
+def test_pinned_memory_is_bounded_and_reused(packed, where, small_batches, monkeypatch, limit):
+    small_batches(2**13)
+    monkeypatch.setattr(pinned, "POOL", pool := pinned.PinnedPool(limit))
+    assert_same_bits(open_field(packed[0], decompress=where).data.get(), packed[1])
+    assert bool(limit) <= pool.nbytes <= min(limit, 12 * 2**16)  # of 64 batches
+
+
+def test_scratch_is_small_and_shared_between_reads(cupy, pool, packed, where, small_batches):
+    small_batches(2**15)
+    array = xb.open_array(packed[0], "t2m", decompress=where)
+    out = cupy.empty(array.shape, array.dtype)
+    before, totals = pool.total_bytes(), []
+    for _ in range(3):
+        array.read(out=out)
+        totals.append(pool.total_bytes() - before)
+    assert totals[0] == totals[2] <= 10 * 2**15
+
+
+@BATCHES
+def test_a_dropped_block_is_freed_at_once(pool, packed, where, small_batches, batch):
+    small_batches(batch)
+    field = open_field(packed[0], decompress=where)
+    gc.disable()
+    try:
+        field.compute()
+        assert pool.used_bytes() == 0 < pool.total_bytes()
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("limit", [2**20, 2**21 + 2**12], ids=["for the block", "for scratch"])
+def test_running_out_of_memory_names_the_block(pool, packed, where, limit):
+    field = open_field(packed[0], decompress=where)
+    pool.set_limit(limit)
+    with pytest.raises(DeviceError, match=r"block of 2.00 MiB.*smaller chunks="):
+        field.compute()
+    pool.set_limit(0)
+    assert_same_bits(field.data.get(), packed[1])
