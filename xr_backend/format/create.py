@@ -85,7 +85,7 @@ def _lengths(lengths: Sequence[int]) -> list[int]:
 
 
 def _fill(value: Any, dtype: np.dtype) -> NDArray[Any]:
-    """None is zero, empty or NaT. A value that the type would change, rounding aside, is refused."""
+    """None is zero, empty or NaT. A value that the type would alter is refused, rounding aside."""
     if value is None:
         return fills.from_json("NaT" if dtype.kind in "mM" else "" if dtype.hasobject else 0, dtype)
     try:
