@@ -30,6 +30,7 @@ from xr_backend.memory.prototype import NUMPY, Prototype
 from xr_backend.stores.base import Store
 
 _KEEP_BYTES = 2**24
+_UNNAMED = "__values__"  # how xarray stores a variable named None
 
 
 def build_dataset(
@@ -51,7 +52,8 @@ def build_dataset(
         if name in named or variable.dims == (name,):
             coords[name] = _finished(variable, request, is_data=False)
         else:
-            data_vars[name] = _finished(variable, request, is_data=name not in bounds)
+            key = None if name == _UNNAMED else name
+            data_vars[key] = _finished(variable, request, is_data=name not in bounds)
     return Dataset(data_vars, Coordinates(coords, indexes={}), attributes)
 
 
