@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from xr_backend.api.counting import counters
     from xr_backend.api.dataset import open_zarr
     from xr_backend.api.explanation import explain
+    from xr_backend.api.masks import apply_masks
     from xr_backend.api.multiarray import MultiArray
     from xr_backend.api.transfer import to_device, to_host
     from xr_backend.memory.dlpack import as_dlpack
@@ -23,6 +24,7 @@ __all__ = [
     "Mirror",
     "MultiArray",
     "Prototype",
+    "apply_masks",
     "as_dlpack",
     "counters",
     "errors",
@@ -39,6 +41,7 @@ _HOMES = {
     "Mirror": "memory.mirror",
     "MultiArray": "api.multiarray",
     "Prototype": "memory.prototype",
+    "apply_masks": "api.masks",
     "as_dlpack": "memory.dlpack",
     "counters": "api.counting",
     "explain": "api.explanation",

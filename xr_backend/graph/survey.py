@@ -13,9 +13,13 @@ from dask.blockwise import Blockwise
 from dask.core import flatten, toposort
 from dask.highlevelgraph import HighLevelGraph, Layer
 
+from xr_backend.arrays.masks.footprint import Footprint
+from xr_backend.arrays.masks.reduce import Reduction
+from xr_backend.arrays.plan import Plan
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.source import Source
 from xr_backend.graph.layer import ViewLayer, source_key
+from xr_backend.graph.masks.stored import Reduce
 from xr_backend.graph.tasks import Read, ReadTask
 
 _SELECTING = ("getitem-", "vindex-merge-")
@@ -37,7 +41,15 @@ class Use:
         return self.source.array.meta.dtype.itemsize
 
     def add_read(self, selection: Selection) -> None:
-        plan = self.source.array.plan(selection.groups)
+        self._add_plan(self.source.array.plan(selection.groups))
+
+    def add_reduction(self, reduction: Reduction, footprint: Footprint) -> None:
+        self._add_plan(reduction.plan(self.source, footprint)[0])
+        size = int(reduction.wanted.sum() * footprint.used[reduction.patches].sum())
+        self.selected += size
+        self.wanted += size
+
+    def _add_plan(self, plan: Plan) -> None:
         self.shards.update(tile.cell for tile in plan)
         self.chunks += plan.chunk_count
         self.decoded += plan.decoded_items
@@ -67,6 +79,9 @@ class Survey:
         for task in tasks.values():
             if isinstance(task, ReadTask) and isinstance(node := tasks[task.args[0].key], DataNode):
                 self._use(node.value).add_read(cast(Read, task.func).selection)
+            elif isinstance(reduce := getattr(task, "func", None), Reduce):
+                source, footprint = (tasks[ref.key].value for ref in task.args)
+                self._use(source).add_reduction(reduce.reduction, footprint)
 
         views = {
             name: layer for name, layer in graph.layers.items() if isinstance(layer, ViewLayer)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from xr_backend.arrays.device.values import Conversion, Take, dense_box
 from xr_backend.arrays.plan import Plan
 from xr_backend.arrays.read import read
 from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.sinks import BlockSink
+from xr_backend.arrays.sinks import BlockSink, Sink
 from xr_backend.memory import pinned
 from xr_backend.memory.cuda import CuPyPrototype, is_on_device, load_cupy
 from xr_backend.memory.lane import Lane
@@ -46,11 +47,14 @@ def read_to_device(
     return out
 
 
-def read_tiles(source: Source, plan: Plan, take: Take, width: int) -> None:
+def read_tiles(
+    source: Source, plan: Plan, take: Take, width: int, wrap: Callable[[Sink], Sink] = lambda s: s
+) -> None:
     """Bring each tile of the plan to the current device, and give `take` its `Values`.
 
     `take` is called one tile at a time, from any thread, with a copy stream current. What it
-    queues there follows the work on the caller's stream, and is done when this returns.
+    queues there follows the work on the caller's stream, and is done when this returns. `wrap`
+    may put a sink of its own before the one that uploads.
     """
     array, conversion = source.array, Conversion(source)
     nbytes = plan.decoded_items * conversion.uploaded.itemsize
@@ -63,7 +67,8 @@ def read_tiles(source: Source, plan: Plan, take: Take, width: int) -> None:
         else:
             decoder = HostDecoder(array.meta)
             sink = upload.UploadSink(conversion, lane, take, nbytes)
-        read(array, plan, decoder, sink, width=width, allocate=fetch_allocator(source.prototype))
+        allocate = fetch_allocator(source.prototype)
+        read(array, plan, decoder, wrap(sink), width=width, allocate=allocate)
         sink.flush()
 
 

@@ -1,0 +1,140 @@
+"""Sums and means of every frame under a stack of masks."""
+
+from __future__ import annotations
+
+import math
+import uuid
+from collections.abc import Hashable
+from typing import Any, Literal
+
+import dask.array as da
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from xr_backend.api.transfer import to_host
+from xr_backend.engine.lazy import unwrapped
+from xr_backend.graph.array import from_source, layer_of
+from xr_backend.graph.masks.plain import plain_totals
+from xr_backend.graph.masks.stored import stored_totals
+from xr_backend.graph.masks.totals import Job, conclude
+from xr_backend.memory.prototype import NUMPY, BuiltinPrototype
+
+_DEPTHS = {"sum": 1, "mean": 2}
+
+
+def apply_masks(
+    data: xr.DataArray,
+    masks: xr.DataArray,
+    *,
+    roi: xr.DataArray | None = None,
+    how: Literal["sum", "mean"] = "sum",
+) -> xr.DataArray:
+    """The weighted sum or mean of `data` under each mask, as a lazy DataArray of float64.
+
+    `masks` holds booleans or weights. The dimensions that it shares with `data` are reduced, and
+    its others, such as "region", come last in the result. Cells that are NaN, or whose weight is
+    zero, do not count. `roi` holds booleans over some of the remaining dimensions of `data`:
+    frames where it is false are NaN, and are not read.
+    """
+    if how not in _DEPTHS:
+        raise ValueError(f"how must be 'sum' or 'mean', not {how!r}.")
+    _check_values("data", data, "biuf")
+    _check_values("masks", masks, "biuf")
+    reduced = [dim for dim in data.dims if dim in masks.dims]
+    kept = [dim for dim in data.dims if dim not in reduced]
+    regions = [dim for dim in masks.dims if dim not in reduced]
+    if not reduced:
+        raise ValueError(
+            f"masks, over {masks.dims}, shares no dimension with data, over {data.dims}. Give the "
+            "dimensions to reduce the same names in both."
+        )
+    _check_aligned("masks", masks, data)
+
+    shape = tuple(masks.sizes[dim] for dim in regions)
+    weights = _values(masks.variable.transpose(*regions, *reduced))
+    weights = weights.reshape(math.prod(shape), *weights.shape[len(shape) :])
+    job = Job(weights, data.get_axis_num(reduced), _wanted(roi, data, kept), _DEPTHS[how])
+
+    totals = _from_chunks(data.variable, job)
+    if totals is None:
+        totals = plain_totals(_with_known_blocks(_as_dask(data.variable)), job)
+    result = xr.DataArray(conclude(totals, shape), dims=(*kept, *regions), attrs=data.attrs)
+    result.name = data.name
+    return result.assign_coords(_coords(masks, reduced)).assign_coords(_coords(data, reduced))
+
+
+def _wanted(roi: xr.DataArray | None, data: xr.DataArray, kept: list[Hashable]) -> NDArray[Any]:
+    sizes = {dim: data.sizes[dim] for dim in kept}
+    if roi is None:
+        return np.broadcast_to(True, list(sizes.values()))
+    _check_values("roi", roi, "b")
+    if others := [dim for dim in roi.dims if dim not in kept]:
+        raise ValueError(
+            f"roi is over {others}, but it may only choose among frames, along {kept}. To leave "
+            "out cells or regions, change masks."
+        )
+    _check_aligned("roi", roi, data)
+    return xr.Variable(roi.dims, _values(roi.variable).copy()).set_dims(sizes).values
+
+
+def _check_values(name: str, array: Any, kinds: str) -> None:
+    if not isinstance(array, xr.DataArray):
+        raise TypeError(f"{name} must be a DataArray, not {type(array).__name__}.")
+    if ("f" if array.dtype.name == "bfloat16" else array.dtype.kind) not in kinds:
+        wanted = "booleans" if kinds == "b" else "booleans or real numbers"
+        raise TypeError(f"{name} must hold {wanted}, not {array.dtype}.")
+
+
+def _check_aligned(name: str, other: xr.DataArray, data: xr.DataArray) -> None:
+    remedy = f"Select the same labels in both, or use {name}.reindex_like(data, fill_value=False)."
+    try:
+        xr.align(data, other, join="exact", copy=False)
+    except ValueError as error:
+        raise ValueError(f"{name} and data do not align. {remedy} ({error})") from None
+    for label, theirs in other.coords.variables.items():
+        ours = data.coords.variables.get(label)
+        if ours is None or label in data.xindexes or not (ours.ndim and theirs.ndim):
+            continue
+        if not ours.broadcast_equals(theirs):
+            raise ValueError(f"{name} and data do not align: their coordinates {label!r} differ.")
+
+
+def _values(variable: xr.Variable) -> NDArray[Any]:
+    values = np.asarray(to_host(variable.compute().data))
+    return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+
+
+def _from_chunks(variable: xr.Variable, job: Job) -> da.Array | None:
+    """Totals that are summed as chunks are decoded, if the variable allows that."""
+    lazy = unwrapped(variable._data)
+    layer = layer_of(variable._data if lazy is None else from_source(lazy.source))
+    if layer is None:
+        return None
+    view = layer.view if lazy is None else layer.view.select(lazy.selection)
+    return None if view is None else stored_totals(view, job, layer.annotations)
+
+
+def _as_dask(variable: xr.Variable) -> da.Array:
+    if isinstance(variable._data, da.Array):
+        return variable._data
+    if (lazy := unwrapped(variable._data)) is not None:
+        return from_source(lazy.source, "auto" if variable.size else -1, lazy.selection)
+    preferred = variable.encoding.get("preferred_chunks", {}) if not variable._in_memory else {}
+    previous = tuple(preferred.get(dim, size) or 1 for dim, size in variable.sizes.items())
+    sizes = "auto" if variable.size else -1
+    chunks = da.core.normalize_chunks(sizes, variable.shape, None, variable.dtype, previous)
+    by_dim = dict(zip(variable.dims, chunks, strict=True))
+    return variable.chunk(by_dim, f"data-{uuid.uuid4().hex}", chunked_array_type="dask").data
+
+
+def _with_known_blocks(array: Any) -> da.Array:
+    """NumPy may be unable to read the blocks of a user's own prototype."""
+    layer = layer_of(array)
+    if layer is None or isinstance(next(layer.view.leaves()).source.prototype, BuiltinPrototype):
+        return array
+    return array.with_prototype(NUMPY)
+
+
+def _coords(array: xr.DataArray, reduced: list[Hashable]) -> xr.Coordinates:
+    return array.coords.to_dataset().drop_dims(reduced, errors="ignore").coords

@@ -1,0 +1,1 @@
+"""Reducing chunks under masks, without making a block of them."""

@@ -1,0 +1,87 @@
+"""Running sums under a footprint's masks, kept on the host."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.arrays.masks.footprint import Footprint
+from xr_backend.arrays.masks.weigh import Floats, Weigher
+from xr_backend.arrays.positions import Positions, as_index
+from xr_backend.arrays.scratch import Scratch
+from xr_backend.arrays.unpack import Unpack
+
+PIECE_ITEMS = 2**18  # are widened to float64 at a time
+
+_WIDE = Scratch()
+_WEIGHERS: WeakKeyDictionary[Footprint, dict[range, Weigher]] = WeakKeyDictionary()
+
+
+class Totals:
+    """For each frame and region, the weighted sum and, if `depth` is 2, the valid cells' weight.
+
+    Any thread may add to them. The order in which they do so changes no bit of the result.
+    """
+
+    def __init__(self, footprint: Footprint, frames: int, depth: int) -> None:
+        self._footprint, self._frames, self._depth = footprint, frames, depth
+        self._weighers = _WEIGHERS.setdefault(footprint, {})
+        self._parts: dict[tuple[int, int], tuple[NDArray[np.intp], Floats]] = {}
+
+    def add(
+        self,
+        values: NDArray[Any],
+        first: int,
+        patches: range,
+        unpack: Unpack | None = None,
+        holes: NDArray[np.bool_] | None = None,
+    ) -> None:
+        """Add `values[*frames, patch, *cells]`, from frame `first` on, but not their `holes`."""
+        footprint = self._footprint
+        if (weigh := self._weighers.get(patches)) is None:
+            weigh = self._weighers[patches] = Weigher(footprint, patches)
+        items = len(patches) * footprint.cells
+        part, done = np.empty((values.size // items, len(weigh.regions), self._depth)), 0
+        for key in _pieces(values.shape[: -1 - len(footprint.shape)], PIECE_ITEMS // items):
+            wide = _widened(values[key], unpack)
+            if holes is not None:
+                np.copyto(wide, np.nan, where=holes[key])
+            wide = wide.reshape(-1, len(patches), footprint.cells)
+            with np.errstate(invalid="ignore", over="ignore"):
+                weigh(wide, part[done : (done := done + len(wide))])
+        self._parts[first, patches.start] = weigh.regions, part
+
+    def result(self, frames: Positions) -> Floats:
+        """Those of these frames. The one after the last is all NaN."""
+        totals = np.zeros((self._frames + 1, self._footprint.regions, self._depth))
+        totals[-1] = np.nan
+        with np.errstate(invalid="ignore", over="ignore"):
+            for (first, _), (regions, part) in sorted(self._parts.items()):
+                totals[first : first + len(part), regions] += part
+        return totals[as_index(frames)]
+
+
+def _pieces(shape: tuple[int, ...], most: int) -> Iterator[tuple[Any, ...]]:
+    """Keys that cut an array of this shape, in C order, into pieces of `most` items or of one."""
+    if not shape or math.prod(shape) <= most:
+        yield ()
+    elif step := most // math.prod(shape[1:]):
+        yield from ((slice(start, start + step),) for start in range(0, shape[0], step))
+    else:
+        yield from ((n, *key) for n in range(shape[0]) for key in _pieces(shape[1:], most))
+
+
+def _widened(values: NDArray[Any], unpack: Unpack | None) -> Floats:
+    """What a read would give for the values, as float64, in memory that this thread reuses."""
+    if unpack is not None:
+        values = unpack(values).astype(unpack.dtype, copy=False)
+        if values.dtype == np.float64 and values.flags.c_contiguous:
+            return values
+    wide = _WIDE.array(values.shape, np.float64)
+    np.copyto(wide, values, casting="unsafe")
+    return wide
