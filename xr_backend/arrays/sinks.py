@@ -14,7 +14,7 @@ from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.arrays.unpack import Unpack
 
-_TILE_BYTES = 2**20
+_TILE_BYTES = 2**21  # stays in cache, and outweighs what Python spends on a tile
 
 
 class Sink(Protocol):

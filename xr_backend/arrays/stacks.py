@@ -12,7 +12,6 @@ from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.scratch import Scratch
 
 _SCRATCH = Scratch()
-_SHORT_ROW_BYTES = 256
 
 
 def lay_out(tile: Tile, stack: Any, into: Any) -> None:
@@ -44,10 +43,10 @@ def _key(inside: tuple[pos.Positions, ...]) -> tuple[Any, ...]:
 
 
 def _copy(source: Any, target: Any) -> None:
-    """`target[...] = source`. NumPy pays for each row, so a short row is copied as one item."""
+    """`target[...] = source`. NumPy pays for each row, so each is copied as one item."""
     if type(source) is np.ndarray and source.ndim > 1 and not source.dtype.hasobject:
         row = source.shape[-1] * source.itemsize
         packed = source.strides[-1] == target.strides[-1] == source.itemsize
-        if packed and 0 < row <= _SHORT_ROW_BYTES and source.dtype == target.dtype:
+        if packed and 0 < row < 2**31 and source.dtype == target.dtype:
             source, target = source.view(f"V{row}"), target.view(f"V{row}")
     target[...] = source
