@@ -63,7 +63,6 @@ class Source:
     io: str = "buffered"
     writes: bool = True
     lists: bool = True
-    pickles: bool = True
 
     def open(self, **keywords):
         return opened(self.source, self.storage_options, io=self.io, **keywords)
@@ -221,7 +220,7 @@ class Maker:
         client = obstore.store.MemoryStore()
         for key, data in self.objects.items():
             client.put(key, data)
-        return Source(client, pickles=False)
+        return Source(client)
 
 
 KINDS = [name for name, value in vars(Maker).items() if callable(value) and name[0] != "_"]

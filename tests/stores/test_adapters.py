@@ -48,7 +48,7 @@ def test_a_forked_child_reads_or_raises_at_once(request, kind):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("source", [{}, "memory://elsewhere"])
+@pytest.mark.parametrize("source", [{}, "memory://elsewhere", CountingStore()])
 def test_another_process_cannot_write_into_its_copy_of_memory(source):
     store = opened(source, writable=True)
     assert "another process" in in_a_fork(lambda: store.put("k", [b"lost"]))

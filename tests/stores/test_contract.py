@@ -53,9 +53,8 @@ def test_reading(source):
     for key in OUTSIDE:
         with pytest.raises(UnsupportedError, match="inside the store"):
             store.open(key)
-    if source.pickles:
-        copy = pickle.loads(pickle.dumps(store))
-        assert (copy.identity, whole(copy, "t/c/0/0")) == (store.identity, DATA)
+    copy = pickle.loads(pickle.dumps(store))
+    assert (copy.identity, whole(copy, "t/c/0/0")) == (store.identity, DATA)
     assert "dummy-" not in f"{store!r} {store.name} {store.identity}"
     if source.lists:
         assert store.folders("") == ["t", ODD]

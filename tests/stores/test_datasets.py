@@ -15,7 +15,7 @@ import zarr
 
 import xr_backend as xb
 from tests.servers import FAULTS
-from tests.stores.kinds import opened
+from tests.stores.kinds import KINDS, Maker, opened
 from xr_backend.errors import StoreError
 from xr_backend.stores.base import Changed
 
@@ -56,13 +56,30 @@ def on_server(web, protocol):
     return "s3://bucket/s.zarr", {"anon": True, "endpoint_url": web.url}
 
 
-@pytest.mark.parametrize("io", ["buffered", "mmap", "direct"])
 @pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
-def test_local_modes(folder, expected, io):
-    check(folder, expected, io=io)
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_kind_of_source(request, folder, expected, kind):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    objects = {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+    given = getattr(Maker(objects, request.getfixturevalue), kind)()
+    check(given.source, expected, storage_options=given.storage_options, io=given.io)
 
 
-@pytest.mark.parametrize("ranges", ["all", "ignored", "suffix refused"])
+def test_what_xarray_wrote_to_a_memory_url(expected):
+    expected.to_zarr("memory://written/by/xarray")
+    check("memory://written/by/xarray", expected)
+
+
+@pytest.mark.parametrize("protocol", ["http", "s3"])
+def test_a_server_that_forbids_absent_keys(web, folder, expected, protocol):
+    web.fault = lambda request: None if (web.root / request.path[1:]).is_file() else 403
+    url, options = on_server(web, protocol)
+    with dask.config.set({"xr_backend.remote.forbidden_is_missing": True}):
+        check(url, expected, storage_options=options)
+    check(url, expected, storage_options=options)
+
+
+@pytest.mark.parametrize("ranges", ["ignored", "suffix refused"])
 def test_http(web, folder, expected, ranges):
     web.ranges = ranges
     check(on_server(web, "http")[0], expected)

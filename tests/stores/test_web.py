@@ -75,6 +75,14 @@ def test_a_range_is_one_request_into_the_callers_memory(web):
     assert [request.headers["range"] for request in web.requests] == ["bytes=10-59"] * 2
 
 
+def test_the_callers_memory_is_not_kept(web):
+    memory = memoryview(bytearray(len(DATA)))
+    with opened(web.url).open("k") as reader:
+        reader.read(0, len(DATA), lambda _: memory)
+        memory[:4] = b"mine"
+        assert reader.read(0, 4) == DATA[:4]
+
+
 def test_a_reply_for_another_range_is_never_used(web):
     web.fault = lambda _: (206, {"Content-Range": "bytes 15-24/20000"}, DATA[15:25])
     with pytest.raises(StoreError, match="does not hold byte 10"):

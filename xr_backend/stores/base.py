@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Self
@@ -119,6 +120,9 @@ class Store(ABC):
     read_only: str | None = "This kind of store is read-only."
     """Why the store cannot be written to, as a sentence; None if it can be."""
 
+    home: int | None = None
+    """For a store in memory, the one process whose writes count; 0 in a pickled copy."""
+
     @abstractmethod
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         """A reader of `key`, at no cost in requests. It may raise `Absent` or `Changed` at once."""
@@ -147,6 +151,11 @@ class Store(ABC):
         self._delete_tree(as_prefix(path)[:-1])
 
     def check_writable(self) -> None:
+        if self.home not in (None, os.getpid()):
+            raise UnsupportedError(
+                f"Cannot write to {self.name!r}: this is a copy, and its original, in another "
+                "process, would never see what is written. Use Dask's threaded scheduler."
+            )
         if self.read_only:
             raise UnsupportedError(
                 f"Cannot write to {self.name!r}. {self.read_only} Write to a local folder, an "

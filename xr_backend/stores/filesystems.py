@@ -18,7 +18,6 @@ from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
-from xr_backend.stores.mappings import IN_MEMORY
 from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.retry import Transient, forbidden, may_pass, retrying
@@ -40,7 +39,7 @@ def protocol_of(fs: Any) -> str:
 class FsspecStore(Store):
     def __init__(self, fs: Any, root: str, settings: Remote) -> None:
         self._fs, self.settings, self._pid = fs, settings, os.getpid()
-        self._home, self.identity = os.getpid(), uuid.uuid4().hex
+        self.identity = uuid.uuid4().hex
         self.prefix = root if root.endswith("/") or not root else f"{root}/"
         protocol, innermost = protocol_of(fs), fs
         while (inner := vars(innermost).get("fs")) is not None:
@@ -50,14 +49,11 @@ class FsspecStore(Store):
         self.remote = protocol_of(innermost) not in _AT_HAND
         self.max_gap = MAX_GAP if self.remote and not self.caches else 0
         self._web = protocol_of(innermost) in ("http", "https")
-        self._in_memory = protocol_of(innermost) == "memory"
+        self.home = os.getpid() if protocol_of(innermost) == "memory" else None
         if self.caches:
             self.read_only = "A cache would go on showing the old objects."
         elif protocol not in _READ_ONLY:
             self.read_only = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_pid": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _pid=os.getpid())
@@ -94,16 +90,11 @@ class FsspecStore(Store):
             names = []
         return (prefix + rest for rest in inside(folder.lstrip("/"), names))
 
-    def check_writable(self) -> None:
-        if self._in_memory and self._home != os.getpid():
-            self.read_only = IN_MEMORY
-        super().check_writable()
-
     def _put(self, key: str, parts: Parts) -> None:
         path, data = self.prefix + key, b"".join(parts)
         folder = path.rpartition("/")[0]
         try:
-            if self._in_memory or (self.remote and self.fs.async_impl):  # an object store
+            if self.home or (self.remote and self.fs.async_impl):  # an object store
                 return self.call("pipe_file", path, data)
             unfinished = f"{folder}/.{os.urandom(8).hex()}.partial".removeprefix("/" * (not folder))
             self.call("makedirs", folder, exist_ok=True)

@@ -14,8 +14,6 @@ from xr_backend.errors import UnsupportedError
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, SizedReader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 
-IN_MEMORY = "It lives in the memory of another process, which would never see what is written."
-
 _originals: weakref.WeakValueDictionary[Hashable, MappingStore] = weakref.WeakValueDictionary()
 
 
@@ -23,7 +21,7 @@ class MappingStore(Store):
     """Values may be bytes, text or zarr-python's buffers."""
 
     def __init__(self, mapping: Any, name: str | None = None) -> None:
-        self._mapping, self._pid = mapping, os.getpid()
+        self._mapping, self.home = mapping, os.getpid()
         self.name, self.identity = name or type(mapping).__name__, uuid.uuid4().hex
         self.read_only = None if isinstance(mapping, MutableMapping) else "It cannot be changed."
         _originals[self.identity] = self
@@ -55,11 +53,6 @@ class MappingStore(Store):
         names = [key for key in list(self._mapping) if isinstance(key, str)]
         return (prefix + rest for rest in inside(prefix, names))
 
-    def check_writable(self) -> None:
-        if self._pid != os.getpid() and isinstance(self._mapping, dict):
-            self.read_only = IN_MEMORY
-        super().check_writable()
-
     def _put(self, key: str, parts: Parts) -> None:
         value: Any = b"".join(parts)
         if isinstance(self._mapping, dict) and self._holds_buffers():
@@ -84,7 +77,7 @@ def _restore(state: dict[str, Any]) -> MappingStore:
     """Dask may pickle a task that it runs in this very process. It must write to the original."""
     if (store := _originals.get(state["identity"])) is None:
         store = MappingStore.__new__(MappingStore)
-        store.__dict__.update(state, _pid=None)
+        store.__dict__.update(state, home=0)
     return store
 
 

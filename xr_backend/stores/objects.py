@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 import re
+import sys
 import uuid
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
@@ -15,6 +17,7 @@ from xr_backend.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
+from xr_backend.stores.mappings import MappingStore
 from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.retry import Transient, forbidden, retrying
@@ -22,13 +25,12 @@ from xr_backend.stores.retry import Transient, forbidden, retrying
 T = TypeVar("T")
 
 _PAST_END = re.compile(r"416 Range Not|Wanted range starting at")
-_BROKEN_BODY = re.compile(r"body error|error decoding response body")
 _PART_BYTES = 16 * 2**20  # a longer object is uploaded in parts
 _SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
 
 
 class ObjectStore(Store):
-    """obstore retries a request by itself. Only a body that breaks off is asked for again here."""
+    """obstore retries by itself, and resumes a body that breaks off."""
 
     remote = True
     max_gap = MAX_GAP
@@ -39,10 +41,20 @@ class ObjectStore(Store):
         self._given, self.settings = client, settings
         self.name, self.identity = _name(client), uuid.uuid4().hex
         kind = type(client).__name__
-        self.remote = kind not in ("MemoryStore", "LocalStore")
+        self.remote = kind != "MemoryStore"
+        self.home = None if self.remote else os.getpid()
         self.max_gap = MAX_GAP if self.remote else 0
         self.has_suffixes = kind != "AzureStore"
         self._lists = kind != "HTTPStore"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """obstore's MemoryStore does not pickle, so a copy of its objects stands in."""
+        if self.remote:
+            return super().__reduce_ex__(protocol)
+        objects = {key: self.open(key).read(0, sys.maxsize).tobytes() for key in self.keys()}
+        copy = MappingStore(objects, self.name)
+        copy.identity = self.identity
+        return copy.__reduce__()
 
     def client(self, *, writing: bool = False) -> Any:
         return self._given
@@ -114,8 +126,6 @@ class ObjectStore(Store):
         problem = describe(error, self._secrets())
         if isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in problem:
             return _Denied(f"{problem}. A public bucket needs storage_options={{'anon': True}}.")
-        if _BROKEN_BODY.search(problem):
-            return Transient(problem)
         return StoreError(
             f"{problem}. Check the address and your credentials; a public bucket needs "
             "storage_options={'anon': True}."

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import abstractmethod
 from collections.abc import Callable, Hashable
@@ -91,7 +92,7 @@ class RangeReader(Reader):
         data = self._content
         if data is None:
             try:
-                data = self._ask(self._get_all, limit, allocate, keep=False).data
+                data = self._ask(self._get_all, limit, allocate, lent=math.inf).data
             except TooLong as error:
                 self.size = self.mark.size if self.mark else error.args[0]
                 if self.mark and self.mark.size <= limit:
@@ -120,7 +121,9 @@ class RangeReader(Reader):
         if start >= stop:
             return NOTHING
         try:
-            reply = self._ask(self._get_range, start, stop, allocate)
+            reply = self._ask(
+                self._get_range, start, stop, allocate, lent=stop - start if allocate else -1
+            )
         except PastEnd:
             if start < self._length():
                 raise Changed() from None
@@ -139,8 +142,11 @@ class RangeReader(Reader):
                 "xr_backend.remote.memory_bytes. Raise that setting, or copy the store."
             ) from None
 
-    def _ask(self, request: Callable[..., Any], *arguments: Any, keep: bool = True) -> Any:
-        """Make a request and check its version. If it brings the whole object, `keep` that."""
+    def _ask(self, request: Callable[..., Any], *arguments: Any, lent: float = -1) -> Any:
+        """Make a request and check its version.
+
+        A whole object is kept, if it is too long to lie in the `lent` bytes of the caller's memory.
+        """
         try:
             try:
                 reply = request(*arguments)
@@ -160,6 +166,6 @@ class RangeReader(Reader):
             elif self.mark != reply.mark:
                 raise Changed()
         self._answered = True
-        if keep and len(reply.data) == reply.mark.size:
+        if lent < len(reply.data) == reply.mark.size:
             self._content = reply.data
         return reply

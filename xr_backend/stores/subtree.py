@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator
 from xr_backend.stores.base import Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked
 from xr_backend.stores.local import LocalStore
+from xr_backend.stores.redact import public_url
 
 
 def subtree(store: Store, path: str) -> Store:
@@ -18,9 +19,9 @@ def subtree(store: Store, path: str) -> Store:
 class Subtree(Store):
     def __init__(self, whole: Store, path: str) -> None:
         self.whole, self._prefix = whole, as_prefix(path)
-        self.name = f"{whole.name}/{self._prefix[:-1]}"
+        self.name = public_url(f"{whole.name}/{self._prefix[:-1]}")
         self.identity = whole.identity, self._prefix
-        self.remote, self.max_gap = whole.remote, whole.max_gap
+        self.remote, self.max_gap, self.home = whole.remote, whole.max_gap, whole.home
         self.consolidates, self.read_only = whole.consolidates, whole.read_only
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from typing import Any, TypeVar
 from zarr.abc import store as abc
 from zarr.core.buffer import cpu
 from zarr.core.sync import sync
+from zarr.storage import MemoryStore
 
 from xr_backend.errors import StoreError
 from xr_backend.options import Remote
@@ -41,6 +43,8 @@ class ZarrStore(Store):
         self.name = public_url(f"{kind} {getattr(inner, 'path', None) or ''}".strip())
         self.knows_sizes = type(inner).getsize is not abc.Store.getsize
         self.frozen = kind == "IcechunkStore" and inner.session.read_only
+        if kind in ("IcechunkStore", "ZipStore") or isinstance(inner, MemoryStore):
+            self.home = os.getpid()
         # These hold threads, or a file position, that a forked child would share.
         self._fragile = {
             "IcechunkStore": "Icechunk",
@@ -50,6 +54,9 @@ class ZarrStore(Store):
         }.get(kind)
         if self._fragile:
             forks.claim(self._fragile)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"home": self.home and 0}
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return _ZarrReader(self, checked(key), version)
@@ -140,7 +147,9 @@ class _ZarrReader(RangeReader):
 
     def _get(self, span: abc.RangeByteRequest | None) -> memoryview:
         store = self._store.store
-        value = self._store.call(lambda: store.get(self._key, cpu.buffer_prototype, span))
+        value = self._store.call(
+            lambda: store.get(self._key, cpu.buffer_prototype, span), absent=False
+        )
         if value is None:
             raise Absent()
         return memoryview(value.as_numpy_array()).cast("B")
