@@ -29,8 +29,11 @@ def install() -> None:
 
     from cupy_backends.cuda.api import driver, runtime
 
+    count = int(os.environ.get("EMULATED_GPU_DEVICES", "4"))
+    if visible := os.environ.get("CUDA_VISIBLE_DEVICES"):
+        count = min(count, len(visible.split(",")))
     host = machine.start(
-        device_count=int(os.environ.get("EMULATED_GPU_DEVICES", "4")),
+        device_count=count,
         device_bytes=int(os.environ.get("EMULATED_GPU_MEMORY", str(2**30))),
     )
     hooks.redirect(runtime, RuntimeApi(host))

@@ -1,5 +1,7 @@
 """Every prototype, with chunks decompressed on either side, gives zarr-python's bits."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -13,6 +15,7 @@ from tests import cases
 from tests.engine.test_against_zarr import check_case
 from tests.gpu import prototypes as own
 from tests.gpu.conftest import open_field
+from tests.servers import serve
 from xr_backend.errors import MissingChunkError
 from xr_backend.memory.resolve import resolve_prototype
 
@@ -133,11 +136,32 @@ def test_out_may_be_a_view_with_gaps_whatever_the_prototype(cupy, packed, where)
 
 
 @pytest.mark.gpu(devices=2)
-def test_a_named_device_is_used_whichever_is_current(cupy, packed, where, small_batches):
+@pytest.mark.parametrize("chunks", [None, {}, -1], ids=["lazy", "blocks", "one block"])
+def test_a_named_device_is_used_whichever_is_current(cupy, packed, where, small_batches, chunks):
     small_batches(2**16)
-    block = open_field(packed[0], prototype="cupy:1", decompress=where).data
-    assert (block.device.id, cupy.cuda.Device().id) == (1, 0)
-    cases.assert_same_bits(xb.to_host(block), packed[1])
+    field = open_field(packed[0], prototype="cupy:1", decompress=where, chunks=chunks)
+    for key in (..., np.s_[3:, ::-2, [1, 70, 2]]):
+        block = field[key].compute().data
+        assert (block.device.id, cupy.cuda.Device().id) == (1, 0)
+        cases.assert_same_bits(xb.to_host(block), packed[1][key])
+
+
+@pytest.mark.gpu(devices=2)
+def test_dask_computes_on_a_named_device_with_threads_that_use_it(cupy, packed):
+    field = open_field(packed[0], prototype="cupy:1", chunks={})
+    with ThreadPoolExecutor(initializer=cupy.cuda.Device(1).use) as pool:
+        block = (field + 1).compute(pool=pool).data
+    assert block.device.id == 1
+    cases.assert_same_bits(xb.to_host(block), packed[1] + 1)
+
+
+@pytest.mark.parametrize("batch", [2**15, 2**26])
+def test_a_remote_store(packed, where, small_batches, batch):
+    small_batches(batch)
+    with serve(packed[0]) as server:
+        field = open_field(server.url, decompress=where, variables=["t2m"])
+        for key in (..., np.s_[5:20, 40:, ::7]):
+            cases.assert_same_bits(field[key].data.get(), packed[1][key])
 
 
 def test_a_boolean_is_zero_or_one_whatever_byte_is_stored(tmp_path, where):

@@ -7,6 +7,7 @@ import pytest
 
 import xr_backend as xb
 from tests.cases import assert_same_bits
+from tests.device import DEVICES
 from tests.gpu.conftest import open_field
 from xr_backend.arrays.device import read_tiles
 from xr_backend.arrays.keys import outer_selection
@@ -15,6 +16,12 @@ from xr_backend.errors import DeviceError
 from xr_backend.memory import pinned
 
 BATCHES = pytest.mark.parametrize("batch", [2**15, 2**26], ids=["many batches", "one batch"])
+
+
+@pytest.fixture
+def one_thread(monkeypatch):
+    """Each thread fills a batch of its own, so with several, memory depends on the machine."""
+    monkeypatch.setattr("xr_backend.arrays.read._THREADED_BYTES", 2**40)
 
 
 @pytest.fixture
@@ -109,13 +116,15 @@ def test_tiles_can_be_had_one_by_one(packed, where):
 
 
 @pytest.mark.parametrize("limit", [0, 2**17, 2**30])
+@pytest.mark.usefixtures("one_thread")
 def test_pinned_memory_is_bounded_and_reused(packed, where, small_batches, monkeypatch, limit):
     small_batches(2**13)
     monkeypatch.setattr(pinned, "POOL", pool := pinned.PinnedPool(limit))
     assert_same_bits(open_field(packed[0], decompress=where).data.get(), packed[1])
-    assert bool(limit) <= pool.nbytes <= min(limit, 12 * 2**16)  # of 64 batches
+    assert bool(limit) <= pool.nbytes <= min(limit, 8 * 2**16)  # of 64 batches
 
 
+@pytest.mark.usefixtures("one_thread")
 def test_scratch_is_small_and_shared_between_reads(cupy, pool, packed, where, small_batches):
     small_batches(2**15)
     array = xb.open_array(packed[0], "t2m", decompress=where)
@@ -124,7 +133,9 @@ def test_scratch_is_small_and_shared_between_reads(cupy, pool, packed, where, sm
     for _ in range(3):
         array.read(out=out)
         totals.append(pool.total_bytes() - before)
-    assert totals[0] == totals[2] <= 10 * 2**15
+    assert totals[0] == totals[2] > 0
+    if where == "host" or DEVICES.emulated:  # what nvCOMP asks for depends on the GPU
+        assert totals[0] <= 10 * 2**15
 
 
 @BATCHES

@@ -20,6 +20,7 @@ from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferre
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.nanmean import nanmean
 from xr_backend.graph.views import Joined, Leaf, View
+from xr_backend.memory.cuda import is_on_device, on_their_device
 from xr_backend.memory.prototype import Prototype
 
 
@@ -126,6 +127,11 @@ class SourceArray(Array):
     def __reduce__(self) -> Any:
         plain, arguments = super().__reduce__()
         return plain if layer_of(self) is None else SourceArray, arguments
+
+    def __dask_postcompute__(self) -> Any:
+        """Dask joins blocks in a thread of its own, where another GPU may be current."""
+        join, arguments = super().__dask_postcompute__()
+        return (on_their_device, (join,)) if is_on_device(self._meta) else (join, arguments)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = _FUNCTIONS.get(func)

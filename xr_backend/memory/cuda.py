@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -105,6 +105,15 @@ def _cupy_and_device_count() -> tuple[Any, int]:
 def is_on_device(block: Any) -> bool:
     """Whether this is a CuPy array. It cannot be one unless CuPy has been imported."""
     return isinstance(block, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def on_their_device(blocks: Any, function: Callable[[Any], Any]) -> Any:
+    """`function(blocks)`, with the device of these blocks, which are in nested lists, current."""
+    first = blocks
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    with first.device if is_on_device(first) else nullcontext():
+        return function(blocks)
 
 
 def fits_device(dtype: np.dtype) -> bool:
