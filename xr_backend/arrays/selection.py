@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,7 +71,8 @@ class Selection:
         return cls(tuple(map(len, positions)), indexes)
 
     @classmethod
-    def whole(cls, shape: Sequence[int]) -> Selection:
+    @lru_cache(maxsize=64)
+    def whole(cls, shape: tuple[int, ...]) -> Selection:
         return cls.outer([range(length) for length in shape])
 
     @classmethod

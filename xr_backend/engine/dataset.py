@@ -127,7 +127,7 @@ def _fetch_kept(variables: Iterable[Variable], request: Request) -> None:
 
 
 def _source(variable: Variable) -> Any:
-    return getattr([*wrappers(variable._data)][-1], "source", None)
+    return getattr(wrappers(variable._data)[-1], "source", None)
 
 
 def _finished(variable: Variable, request: Request, *, is_data: bool) -> Variable:
@@ -141,7 +141,7 @@ def _finished(variable: Variable, request: Request, *, is_data: bool) -> Variabl
     if (source := decoding_source(data)) is not None:
         if is_data and fits_device(source.dtype):
             prototype = request.prototype
-        data = LazyArray(replace(source, prototype=prototype))
+        data = LazyArray(source if prototype == NUMPY else replace(source, prototype=prototype))
     # Python lets a subclass answer a comparison first, which would reorder the result's dims.
     kind = Variable if request.chunks is None and prototype == NUMPY else StoredVariable
     if _defeats_auto(variable, request.chunks):

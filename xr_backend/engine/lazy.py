@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -64,11 +64,12 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
         return f"LazyArray({self.source.array.path!r}, shape={self.shape}, dtype={self.dtype})"
 
 
-def wrappers(data: Any) -> Iterator[Any]:
+def wrappers(data: Any) -> list[Any]:
     """`data`, then what it wraps if it is one of xarray's lazy arrays, and so on."""
-    yield data
+    chain = [data]
     while isinstance(data, indexing.ExplicitlyIndexed) and hasattr(data, "array"):
-        yield (data := data.array)
+        chain.append(data := data.array)
+    return chain
 
 
 def unwrapped(data: Any) -> LazyArray | None:

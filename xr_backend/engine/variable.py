@@ -58,7 +58,7 @@ class StoredVariable(Variable):
         from xr_backend.graph.array import from_source
 
         chunks = {} if chunks is None else chunks
-        lazy, inner = unwrapped(self._data), _innermost(self._data)
+        lazy, inner = unwrapped(self._data), wrappers(self._data)[-1]
         manager, extra = guess_chunkmanager(chunked_array_type), dict(from_array_kwargs or {})
         if (
             lazy is not None
@@ -68,7 +68,7 @@ class StoredVariable(Variable):
             if isinstance(chunks, Mapping):
                 by_dim = {**kwargs, **chunks}
                 chunks = tuple(map(by_dim.get, self.dims, self.shape))
-            source = replace(lazy.source, kept=None)
+            source = replace(lazy.source, kept=None) if lazy.source.kept else lazy.source
             return self._replace(data=from_source(source, chunks, lazy.selection))
 
         data: Any = self._data
@@ -110,11 +110,7 @@ def with_prototype(variable: Variable, prototype: Prototype) -> Variable | None:
     if lazy is None:
         return None
     data: Any = LazyArray(lazy.source.with_prototype(prototype), lazy.selection)
-    for guard in reversed([*wrappers(variable._data)][:-1]):
+    for guard in reversed(wrappers(variable._data)[:-1]):
         data = type(guard)(data)
     kind = Variable if prototype == NUMPY else StoredVariable
     return kind(variable.dims, data, variable.attrs, variable.encoding, fastpath=True)
-
-
-def _innermost(data: Any) -> Any:
-    return [*wrappers(data)][-1]

@@ -26,20 +26,22 @@ from xr_backend.memory.prototype import Prototype
 
 def from_source(source: Source, chunks: Any = None, selection: Selection | None = None) -> Array:
     """The source, or a selection of it, in chunks as Dask spells them; by default, in shards."""
+    if selection is None or selection.is_whole(source.shape):
+        chunks = _normalized(chunks, source)
+        return from_view(Leaf.whole(source, chunks), chunks)
+    view = Leaf.whole(source, _normalized(None, source)).select(selection)
+    chunks = normalize_chunks(chunks, view.shape, dtype=source.dtype)
+    return from_view(view.rechunk(chunks), chunks)
+
+
+def _normalized(chunks: Any, source: Source) -> Chunks:
+    spelled_out = isinstance(chunks, tuple) and all(isinstance(each, tuple) for each in chunks)
+    if spelled_out and all(chunks) and tuple(map(sum, chunks)) == source.shape:
+        return chunks
     preferred = preferred_blocks(source.array.meta, source.dtype.itemsize)
-    if selection is not None and not selection.is_whole(source.shape):
-        view = Leaf.whole(source, normalize_chunks(preferred, source.shape)).select(selection)
-        chunks = normalize_chunks(chunks, view.shape, dtype=source.dtype)
-        return from_view(view.rechunk(chunks), chunks)
-    if isinstance(chunks, Mapping):
-        chunks = tuple(chunks.get(axis, size) for axis, size in enumerate(preferred))
-    chunks = normalize_chunks(
-        preferred if chunks is None else chunks,
-        source.shape,
-        dtype=source.dtype,
-        previous_chunks=preferred,
-    )
-    return from_view(Leaf.whole(source, chunks), chunks)
+    if chunks is None or isinstance(chunks, Mapping):
+        chunks = tuple((chunks or {}).get(axis, size) for axis, size in enumerate(preferred))
+    return normalize_chunks(chunks, source.shape, dtype=source.dtype, previous_chunks=preferred)
 
 
 def from_view(view: View, chunks: Chunks, annotations: Mapping[str, Any] | None = None) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import dask.config
@@ -48,6 +49,7 @@ def _sizes(axis: Axis, length: int) -> tuple[int, ...]:
     return tuple(np.diff(starts).tolist()) or (0,)
 
 
+@lru_cache(maxsize=64)  # the variables of a dataset mostly have the same axes
 def snap(sizes: tuple[int, ...], chunks: Axis) -> Axis:
     """Cells of about these sizes, with each edge moved down to the edge of a stored chunk."""
     if chunks.is_regular and all(size and not size % chunks.sizes[0] for size in set(sizes[:-1])):
@@ -55,6 +57,12 @@ def snap(sizes: tuple[int, ...], chunks: Axis) -> Axis:
     edges = np.cumsum(sizes)
     inner = np.unique(chunks.cells_of(edges[edges < edges[-1]])).tolist()
     return Axis.from_sizes(np.diff([0, *map(chunks.start, inner), edges[-1]]).tolist())
+
+
+@lru_cache(maxsize=64)
+def are_cells(sizes: tuple[int, ...], cells: Axis) -> bool:
+    """Whether blocks of these sizes are exactly the cells."""
+    return all(sizes) and cells == Axis.from_sizes(sizes)
 
 
 def outer_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:

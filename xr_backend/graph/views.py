@@ -17,7 +17,7 @@ from xr_backend.arrays.positions import Positions
 from xr_backend.arrays.selection import Index, Selection
 from xr_backend.arrays.source import Source
 from xr_backend.format.grid import Axis
-from xr_backend.graph.chunks import snap
+from xr_backend.graph.chunks import are_cells, snap
 from xr_backend.graph.covers import AxisCover, PointCover, Segment
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Gather
@@ -62,15 +62,12 @@ class Leaf(_Cached):
     @cached_property
     def cell_name(self) -> str:
         """The name of the tasks that read a whole cell."""
-        return self._name(self.cells)
+        return self._name(repr(self.cells))
 
     def has_blocks(self, chunks: Sequence[tuple[int, ...]]) -> bool:
         """Whether blocks of these sizes are the source's whole cells."""
-        return (
-            self.selection.size > 0
-            and self.selection.is_whole(self.source.shape)
-            and all(map(all, chunks))
-            and self.cells == tuple(map(Axis.from_sizes, chunks))
+        return self.selection.is_whole(self.source.shape) and all(
+            map(are_cells, chunks, self.cells)
         )
 
     def leaves(self) -> Iterator[Leaf]:
