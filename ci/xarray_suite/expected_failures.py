@@ -1,14 +1,16 @@
 """The tests of xarray's that xr_backend must fail, each with the reason.
 
-A test belongs here only if it asserts zarr-python's internals, or a fault of engine="zarr" that we
-do not copy. Patterns match "Class.test[parameters]", and * stands for any text. A listed test
-that passes fails the run, so that the list stays true.
+A test belongs here only if it asserts zarr-python's internals, or a fault or needless refusal of
+engine="zarr" that we do not copy. Patterns match "Class.test[parameters]", and * stands for any
+text. A listed test that passes fails the run, so that the list stays true.
 """
 
 COUNTS_CALLS = "counts calls to zarr-python's getitem methods, and we read without zarr-python"
 WANTS_CODEC_OBJECTS = "wants zarr-python's codec classes in .encoding, where we put plain dicts"
+WANTS_REFUSAL = "wants an array without dimension names refused, and we generate names"
 
 EXPECTED_FAILURES = {
+    "test_raises_key_error_on_invalid_zarr_store[*]": WANTS_REFUSAL,
     "TestZarrDictStore.test_async_load_multiple_variables[*]": COUNTS_CALLS,
     "TestZarrDictStore.test_concurrent_load_multiple_objects[*]": COUNTS_CALLS,
     "TestZarrDictStore.test_indexing[*]": COUNTS_CALLS,
