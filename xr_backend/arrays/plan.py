@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -73,7 +74,7 @@ class Tile:
     def cell(self) -> tuple[int, ...]:
         return self._by_axis([run.cell for run in self.runs])
 
-    @property
+    @cached_property
     def chunk_shape(self) -> tuple[int, ...]:
         return self._by_axis([run.sizes for run in self.runs])
 
@@ -82,11 +83,11 @@ class Tile:
         """How many chunks lie along each axis."""
         return self._by_axis([(run.length, *(1 for _ in run.axes[1:])) for run in self.runs])
 
-    @property
+    @cached_property
     def count(self) -> int:
         return math.prod(run.length for run in self.runs)
 
-    @property
+    @cached_property
     def is_whole(self) -> bool:
         return all(run.is_whole for run in self.runs)
 
@@ -121,8 +122,10 @@ class Tile:
         return list(map(Tile, product(*pieces)))
 
     def _by_axis(self, values: list[tuple[int, ...]]) -> tuple[int, ...]:
+        flat = sum(values, ())
+        if len(flat) == len(values):  # each group is one axis, so they are in order
+            return flat
         axes = [axis for run in self.runs for axis in run.axes]
-        flat = [value for each in values for value in each]
         return tuple(value for _, value in sorted(zip(axes, flat, strict=True)))
 
 
@@ -130,7 +133,10 @@ class Plan:
     """One tile for each shard that the groups touch, made as they are asked for."""
 
     def __init__(self, groups: Sequence[Group], shards: Sequence[Axis], chunks: Sequence[Axis]):
-        self._runs = [list(_runs(group, shards, chunks)) for group in groups]
+        self._runs = [
+            list((_axis_runs if len(group.axes) == 1 else _point_runs)(group, shards, chunks))
+            for group in groups
+        ]
 
     def __len__(self) -> int:
         return math.prod(map(len, self._runs))
@@ -147,15 +153,23 @@ class Plan:
         return math.prod(sum(r.length * math.prod(r.sizes) for r in runs) for runs in self._runs)
 
 
-def _runs(group: Group, shards: Sequence[Axis], chunks: Sequence[Axis]) -> Iterator[Run]:
-    """A run for each shard along the group's axes."""
+def _axis_runs(group: Group, shards: Sequence[Axis], chunks: Sequence[Axis]) -> Iterator[Run]:
+    """A run for each shard along the group's one axis."""
+    (axis,), (positions,) = group.axes, group.positions
+    for cell, which in pos.split(positions, shards[axis]):
+        start = shards[axis].start(cell)
+        size = chunks[axis].size(chunks[axis].cell_of(start))
+        wanted = pos.shift(pos.pick(positions, which), -start)
+        touched = pos.touched(wanted, size)
+        inside = pos.squeeze_out(wanted, touched, size)
+        yield Run(group.axes, (cell,), (size,), (touched,), (inside,), which)
+
+
+def _point_runs(group: Group, shards: Sequence[Axis], chunks: Sequence[Axis]) -> Iterator[Run]:
+    """A run for each shard that holds some of the group's points."""
     grids = [shards[axis] for axis in group.axes]
-    if len(grids) == 1:
-        by_shard = pos.split(group.positions[0], grids[0])
-    else:
-        cells = map(Axis.cells_of, grids, map(pos.as_array, group.positions))
-        by_shard = pos.group_by(pos.label_rows(list(cells)))
-    for _, which in by_shard:
+    cells = map(Axis.cells_of, grids, map(pos.as_array, group.positions))
+    for _, which in pos.group_by(pos.label_rows(list(cells))):
         wanted = [pos.pick(positions, which) for positions in group.positions]
         cell = tuple(grid.cell_of(int(p[0])) for grid, p in zip(grids, wanted, strict=True))
         starts = list(map(Axis.start, grids, cell))
@@ -169,9 +183,6 @@ def _lay_out(
     points: Sequence[Positions], sizes: Sequence[int]
 ) -> tuple[tuple[Positions, ...], tuple[Positions, ...]]:
     """The chunks that hold the points, and the points' places once those lie end to end."""
-    if len(points) == 1:
-        chunks = pos.touched(points[0], sizes[0])
-        return (chunks,), (pos.squeeze_out(points[0], chunks, sizes[0]),)
     owners, inside = zip(*map(np.divmod, map(pos.as_array, points), sizes), strict=True)
     _, first, rank = np.unique(pos.label_rows(owners), return_index=True, return_inverse=True)
     return tuple(owner[first] for owner in owners), (rank * sizes[0] + inside[0], *inside[1:])

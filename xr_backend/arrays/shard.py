@@ -154,7 +154,7 @@ def merge_spans(
 def open_shard(array: StoredArray, wanted: Tile, allocate: Allocate | None) -> Iterator[Shard]:
     """The object that holds the wanted chunks. Using it raises `Changed` if it is replaced."""
     key = array.key(wanted.cell)
-    name = array.store.identity, key, array.fingerprint
+    name = array.store.identity, key, array.meta.sharding and array.fingerprint
     version, table = cache.INDEXES.get(name) or (None, None)
     try:
         with ExitStack() as stack:
