@@ -24,6 +24,7 @@ _REMEDY = "Copy or make the zip file again."
 class _Directory:
     mark: Hashable
     entries: dict[str, zipfile.ZipInfo]
+    top: str = ""  # the zipped folder that `entries` lie in, which a path may also name
     starts: dict[str, int] = field(default_factory=dict)  # where data starts, once it is known
 
 
@@ -47,6 +48,7 @@ class ZipStore(Store):
         try:
             if version is not None and version != archive.version:
                 raise Changed()
+            key = key if key in directory.entries else key.removeprefix(directory.top)
             if key not in directory.entries:
                 raise Absent(key)
             return _EntryReader(archive, directory, key, self._limits)
@@ -61,7 +63,10 @@ class ZipStore(Store):
         archive, directory = self._open_archive()
         archive.close()
         prefix = as_prefix(path)
-        return (prefix + rest for rest in inside(prefix, directory.entries))
+        for spelling in (prefix, prefix.removeprefix(directory.top)):
+            if found := [prefix + rest for rest in inside(spelling, directory.entries)]:
+                break
+        return iter(found)
 
     def _open_archive(self) -> tuple[Reader, _Directory]:
         try:
@@ -70,10 +75,10 @@ class ZipStore(Store):
         except Absent:
             raise NotFoundError(f"{self.name!r} does not exist.") from None
         if (known := self._known) is None or known.mark != archive.mark:
-            known = self._known = _Directory(archive.mark, self._list(archive))
+            known = self._known = _Directory(archive.mark, *self._list(archive))
         return archive, known
 
-    def _list(self, archive: Reader) -> dict[str, zipfile.ZipInfo]:
+    def _list(self, archive: Reader) -> tuple[dict[str, zipfile.ZipInfo], str]:
         try:
             with zipfile.ZipFile(_File(archive, self._limits)) as file:  # type: ignore[call-overload]
                 infos = file.infolist()
@@ -86,8 +91,8 @@ class ZipStore(Store):
         tops = set(folders_of("", entries)) - {"__MACOSX"}
         if len(tops) == 1 and METADATA.isdisjoint(entries):  # the store's folder was zipped
             top = f"{tops.pop()}/"
-            return {rest: entries[top + rest] for rest in inside(top, entries)}
-        return entries
+            return {rest: entries[top + rest] for rest in inside(top, entries)}, top
+        return entries, ""
 
 
 class _EntryReader(SizedReader):
