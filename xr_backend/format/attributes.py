@@ -24,22 +24,24 @@ def of_array(stored: Any, zarr_format: int) -> d.Json:
 def dims(document: d.Json, stored: Any, zarr_format: int) -> Dims:
     """The names of an array's dimensions, from its document and its stored attributes."""
     attrs = d.mapping(stored or {}, "The attributes")
-    names = document.get("dimension_names") if zarr_format == 3 else None
-    if names is None:
-        names = attrs.get("_ARRAY_DIMENSIONS")
-    if names is None:
-        names = _nczarr_dims(document | attrs)
     shape = d.sequence(d.required(document, "shape"), "shape")
-    if names is None:
-        return None if shape else ()
-    names = [names] if isinstance(names, str) else d.sequence(names, "The dimension names")
-    if not names and shape == [1]:  # NCZarr's scalar
+    if zarr_format == 3 and (names := document.get("dimension_names")) is not None:
+        if (fitted := _fitted(names, shape)) is None:
+            raise d.malformed("The dimension names", f"a list of {len(shape)} strings", names)
+        return fitted
+    # These are only conventions, so one that does not fit is no reason to refuse the values.
+    for names in (attrs.get("_ARRAY_DIMENSIONS"), _nczarr_dims(document | attrs)):
+        if fitted := _fitted(names, shape):
+            return fitted
+    return None if shape else ()
+
+
+def _fitted(names: Any, shape: list[Any]) -> Dims:
+    names = [names] if isinstance(names, str) else names
+    if names == [] and shape == [1]:  # NCZarr's scalar
         return ("_scalar_",)
-    if names == ["_scalar_"] and not shape:
-        return ()
-    if len(names) != len(shape) or not all(isinstance(name, str | None) for name in names):
-        raise d.malformed("The dimension names", f"a list of {len(shape)} strings", names)
-    return tuple(names)
+    fits = isinstance(names, list) and len(names) == len(shape)
+    return tuple(names) if fits and all(isinstance(name, str | None) for name in names) else None
 
 
 def _nczarr_dims(fields: d.Json) -> list[Any] | None:

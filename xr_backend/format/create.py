@@ -100,6 +100,7 @@ def _fill(value: Any, dtype: np.dtype) -> NDArray[Any]:
 
 
 def _entry(codec: Any) -> d.Json:
+    unset = getattr(codec, "_tunable_attrs", ())  # what zarr-python would choose for the type
     if not isinstance(codec, dict | str):
         describe = getattr(codec, "to_dict", None) or getattr(codec, "get_config", None)
         codec = describe() if describe else codec
@@ -108,7 +109,7 @@ def _entry(codec: Any) -> d.Json:
         name = f"numcodecs.{name}" if name in registry.FILTERS else name
     else:
         name, config = d.extension(codec, "A codec")
-    return {"name": name, "configuration": config}
+    return {"name": name, "configuration": {k: v for k, v in config.items() if k not in unset}}
 
 
 def _short(entry: d.Json) -> str:

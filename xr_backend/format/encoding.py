@@ -64,12 +64,15 @@ class V2Codec(dict[str, Any]):
 
 def describe(meta: ArrayMeta) -> d.Json:
     def sizes(axis: Axis, length: int) -> int | tuple[int, ...]:
-        if axis.is_regular:
+        if axis.is_regular or not length:
             return axis.sizes[0]
         count = axis.count(length)
         meta.chain.limits.check("index_bytes", 16 * count, "The size of a list of chunk lengths")
-        runs = zip(axis.sizes, pairwise((*axis.first_cells, count)), strict=True)
-        return tuple(size for size, (first, stop) in runs for size in [size] * (stop - first))
+        runs = zip(
+            axis.sizes, pairwise(min(n, count) for n in (*axis.first_cells, count)), strict=True
+        )
+        cut = [size for size, (first, stop) in runs for size in [size] * (stop - first)]
+        return (*cut[: count - 1], length - axis.start(count - 1))
 
     return {
         "chunks": tuple(map(sizes, meta.chunks, meta.shape)),

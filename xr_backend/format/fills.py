@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import math
 import re
 from typing import Any
 
@@ -74,7 +75,11 @@ def _float(value: Any, dtype: np.dtype) -> Any:
         if len(value) != 2 + 2 * dtype.itemsize:
             raise ValueError
         return np.array(int(value, 16), f"u{dtype.itemsize}").view(dtype)
-    return np.array(float(value)).astype(dtype)
+    number = float(value)
+    rounded = np.array(number).astype(dtype)
+    if not math.isfinite(number) and str(float(rounded)) != str(number):
+        raise ValueError  # some narrow types have no NaN or no infinity
+    return rounded
 
 
 def _bytes(value: Any) -> bytes:

@@ -41,12 +41,13 @@ class ArrayMeta:
     @property
     def fill_value(self) -> Any:
         """The fill value as a scalar, or None if the metadata gives none."""
-        return self.fill[()] if self.has_fill_value else None
+        frozen = np.broadcast_to(self.fill, ())  # a structured scalar is a view of its array
+        return frozen[()] if self.has_fill_value else None
 
     @property
     def fill_is_mask(self) -> bool:
         """Whether xarray takes the fill value to mean "missing", unless told otherwise."""
-        return self.zarr_format == 2
+        return self.zarr_format == 2 and self.dtype.type is not np.void  # records have no NaN
 
     @property
     def encoding(self) -> d.Json:

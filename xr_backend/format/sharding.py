@@ -90,7 +90,9 @@ class WholeShard(Serializer):
         counts = self._counts(values.shape)
         pieces = []
         for cell in np.ndindex(counts):
-            box = (slice(c * n, (c + 1) * n) for c, n in zip(cell, self.chunk_shape, strict=True))
+            box: Any = [
+                slice(c * n, c * n + n) for c, n in zip(cell, self.chunk_shape, strict=True)
+            ]
             pieces.append(self.chain.encode(values[(*box, ...)]))
         sizes = np.array([len(piece) for piece in pieces])
         first = 0 if self.sharding.at_end else self.sharding.index_size(counts)

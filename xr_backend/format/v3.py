@@ -93,7 +93,8 @@ def _grid(value: Any, shape: tuple[int, ...]) -> tuple[Axis, ...]:
 def _axis(value: Any, length: int) -> Axis:
     if not isinstance(value, list):
         return Axis.regular(d.integer(value, "A chunk's length", 1))
-    runs, covered = [], 0
+    runs: list[tuple[int, int]] = []
+    covered = 0
     for entry in value:
         run = d.integers(entry if isinstance(entry, list) else [entry, 1], "chunk_shapes", 1)
         if len(run) != 2:

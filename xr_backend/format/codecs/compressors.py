@@ -10,6 +10,7 @@ from typing import Any
 
 from xr_backend.format.codecs.base import Bytes, BytesCodec, Size, corrupt, undecodable
 
+_GZIP = b"\x1f\x8b"
 _FIRST_STEP, _LAST_STEP = 2**10, 2**20
 
 
@@ -43,13 +44,13 @@ class Deflate(BytesCodec):
 
         if size.exact:  # then it is nearly always one stream, which ISA-L decodes fastest
             stream = isal.IgzipDecompressor(
-                isal.DECOMP_GZIP if data[:1] == b"\x1f" else isal.DECOMP_ZLIB
+                isal.DECOMP_GZIP if data[:2] == _GZIP else isal.DECOMP_ZLIB
             )
-            with suppress(isal.IsalError):  # zlib then says what is wrong
+            with suppress(isal.IsalError):  # type: ignore[arg-type]
                 out = stream.decompress(data, size.most + 1)
-                if stream.eof and len(out) == size.most:
+                if stream.eof and len(out) == size.most and stream.unused_data[:2] != _GZIP:
                     return out
-        # 47 takes either wrapper, since the two names are easily mixed up.
+        # zlib reads the rest, or says what is wrong. 47 makes it take either wrapper.
         return _drain(self.name, lambda: zlib.decompressobj(47), zlib.error, data, size)
 
     def encode(self, data: Bytes) -> Bytes:

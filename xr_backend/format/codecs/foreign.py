@@ -54,7 +54,7 @@ class Zfp(BytesCodec):
 
     def decode(self, data: Bytes, size: Size) -> Bytes:
         padded = np.zeros(max(len(data), self._reach(data, size)), np.uint8)
-        padded[: len(data)] = data
+        padded[: len(data)] = memoryview(data)
         library = optional("zfpy", self.name)
         try:
             values = as_bytes(library.decompress_numpy(padded))
