@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from xr_backend.api.masks import apply_masks
     from xr_backend.api.multiarray import MultiArray
     from xr_backend.api.transfer import to_device, to_host
+    from xr_backend.api.writing import create_array, to_zarr
     from xr_backend.memory.dlpack import as_dlpack
     from xr_backend.memory.mirror import Mirror
     from xr_backend.memory.prototype import Prototype
@@ -27,12 +28,14 @@ __all__ = [
     "apply_masks",
     "as_dlpack",
     "counters",
+    "create_array",
     "errors",
     "explain",
     "open_array",
     "open_zarr",
     "to_device",
     "to_host",
+    "to_zarr",
 ]
 
 # xarray imports every engine when it looks for one, so each name is imported on first use.
@@ -44,11 +47,13 @@ _HOMES = {
     "apply_masks": "api.masks",
     "as_dlpack": "memory.dlpack",
     "counters": "api.counting",
+    "create_array": "api.writing",
     "explain": "api.explanation",
     "open_array": "api.array",
     "open_zarr": "api.dataset",
     "to_device": "api.transfer",
     "to_host": "api.transfer",
+    "to_zarr": "api.writing",
 }
 
 

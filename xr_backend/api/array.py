@@ -7,13 +7,16 @@ import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+from dask.base import is_dask_collection
 
 from xr_backend.arrays.hierarchy import ArrayNode, open_node
 from xr_backend.arrays.keys import numpy_selection
 from xr_backend.arrays.source import Source
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.errors import NotFoundError
+from xr_backend.arrays.writing.values import Writer, on_host
+from xr_backend.errors import NotFoundError, UnsupportedError
 from xr_backend.location import Location
+from xr_backend.memory.mirror import Mirror
 from xr_backend.memory.prototype import NUMPY
 from xr_backend.memory.resolve import resolve_prototype
 from xr_backend.options import Options
@@ -24,10 +27,10 @@ if TYPE_CHECKING:
 
 
 class Array:
-    """A Zarr array, from `open_array`. Indexing it reads, by NumPy's rules, what is selected."""
+    """A Zarr array, from `open_array` or `create_array`. It is indexed by NumPy's rules."""
 
-    def __init__(self, stored: StoredArray) -> None:
-        self._stored = stored
+    def __init__(self, stored: StoredArray, writer: Writer | None = None) -> None:
+        self._stored, self._writer = stored, writer
         self._prototype = resolve_prototype(stored.options.prototype)
 
     @property
@@ -110,6 +113,26 @@ class Array:
     def __getitem__(self, key: Any) -> Any:
         return self.read(key)
 
+    def __setitem__(self, key: Any, values: Any) -> None:
+        """Values may be on any device, and are cast and broadcast as NumPy would."""
+        if self._writer is None:
+            with self._stored.location():
+                raise UnsupportedError("The array is read-only. Open it with mode='r+'.")
+        selection = numpy_selection(self.shape, key)
+        if is_dask_collection(values):
+            values = values.compute()
+        if isinstance(values, Mirror):
+            values = values.get("host")
+        values = np.asarray(on_host(values, self._prototype), self.dtype)
+        extra = max(0, values.ndim - len(selection.shape))
+        try:
+            values = np.broadcast_to(values.squeeze(tuple(range(extra))), selection.shape)
+        except ValueError:
+            raise ValueError(
+                f"Values of shape {values.shape} cannot be broadcast to {selection.shape}."
+            ) from None
+        self._writer.write(selection, values)
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("A 0-d array has no length.")
@@ -133,7 +156,7 @@ def open_array(
     store: Any,
     path: str = "",
     *,
-    mode: Literal["r"] = "r",
+    mode: Literal["r", "r+"] = "r",
     prototype: Any = None,
     missing_chunks: str | None = None,
     io: str | None = None,
@@ -141,10 +164,11 @@ def open_array(
     decompress: str | None = None,
     storage_options: dict[str, Any] | None = None,
     zarr_format: int | None = None,
+    write_empty_chunks: bool = True,
 ) -> Array:
     """Open the array at `path` in a store. Its values are as stored: not masked, not scaled."""
-    if mode != "r":
-        raise ValueError(f"mode must be 'r', not {mode!r}.")
+    if mode not in ("r", "r+"):
+        raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}.")
     options = Options.resolve(
         prototype=prototype,
         missing_chunks=missing_chunks,
@@ -152,7 +176,7 @@ def open_array(
         chunk_cache=chunk_cache,
         decompress=decompress,
     )
-    opened = open_store(store, options, storage_options)
+    opened = open_store(store, options, storage_options, writable=mode == "r+")
     with Location(opened.name):
         node = open_node(
             opened, path.strip("/"), options, consolidated=False, zarr_format=zarr_format
@@ -162,4 +186,5 @@ def open_array(
                 f"{path or '/'!r} is a group, not an array. Give the path of one of its arrays, "
                 "or open it with xr_backend.open_zarr."
             )
-        return Array(StoredArray(opened, node.path, node.meta, options))
+        stored = StoredArray(opened, node.path, node.meta, options)
+        return Array(stored, Writer(stored, write_empty_chunks) if mode == "r+" else None)

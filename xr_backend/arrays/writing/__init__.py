@@ -1,0 +1,1 @@
+"""Writing: values into shards, and changes to a store's hierarchy."""

@@ -1,0 +1,1 @@
+"""Saving xarray's objects."""

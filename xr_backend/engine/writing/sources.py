@@ -1,0 +1,63 @@
+"""Which stored arrays a lazy variable reads, so that a write does not destroy them first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from dask._task_spec import DataNode
+from dask.highlevelgraph import MaterializedLayer
+from xarray import Variable
+
+from xr_backend.arrays.source import Source
+from xr_backend.arrays.stored import StoredArray
+from xr_backend.arrays.writing.places import place
+from xr_backend.engine.lazy import unwrapped
+from xr_backend.graph.array import layer_of
+from xr_backend.graph.views import Leaf
+from xr_backend.options import Options
+from xr_backend.stores.resolve import open_store
+
+
+def places_read(variable: Variable) -> set[str]:
+    """Those that it reads through xr_backend or zarr-python, unless a function hides them."""
+    data: Any = variable._data
+    held = [data]
+    if variable.chunks is not None:
+        layers = getattr(getattr(data, "dask", None), "layers", {}).values()
+        singles = (
+            each for each in layers if isinstance(each, MaterializedLayer) and len(each) == 1
+        )
+        held = [value for layer in singles for value in layer.values()]
+    return {where for each in held for where in _places(each)}
+
+
+def is_unchanged(variable: Variable, where: str) -> bool:
+    """Whether it is all of the array at this place, just as it was opened."""
+    data: Any = variable._data
+    if places_read(variable) != {where}:
+        return False
+    if (layer := layer_of(data)) is not None:
+        view: Any = layer.view if isinstance(layer.view, Leaf) else None
+    elif variable.chunks is not None:  # as engine="zarr" names it
+        return bool(data.name.startswith("open_dataset-"))
+    else:
+        view = unwrapped(data)
+    return view is not None and view.selection.is_whole(view.source.shape)
+
+
+def _places(held: Any) -> Iterator[str]:
+    if isinstance(held, StoredArray):
+        yield place(held.store, held.path)
+    elif isinstance(held, DataNode):
+        yield from _places(held.value)
+    elif isinstance(held, Source):
+        yield from _places(held.array)
+    elif (package := type(held).__module__.partition(".")[0]) == "zarr":
+        if hasattr(held, "store_path"):
+            yield place(open_store(held, Options()), "")
+    elif package in ("xarray", "xr_backend"):  # a lazy array, or a wrapper around one
+        for name in ("source", "_stored", "array", "_array"):
+            if (inner := getattr(held, name, None)) is not None:
+                yield from _places(inner)
+                return

@@ -1,0 +1,135 @@
+"""The document of a new variable: its chunks, shards, codecs and fill value."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from xarray import Variable
+
+from xr_backend.arrays.writing import layout, tree
+from xr_backend.arrays.writing.layout import Shape
+from xr_backend.engine.writing import cf
+from xr_backend.errors import MetadataError
+from xr_backend.format import dtypes
+from xr_backend.format.create import DEFAULT_CODECS, array_document
+from xr_backend.format.documents import Json
+from xr_backend.options import Limits
+
+_KEYS = {"chunks", "shards", "filters", "serializer", "compressors", "fill_value"}
+_IGNORED = {"preferred_chunks", "source", "original_shape", "coordinates"}
+_PORTABLE = {"zstd", "blosc", "gzip"}
+
+
+def check_keys(encoding: Mapping[str, Any]) -> None:
+    if unknown := sorted(encoding.keys() - _KEYS - _IGNORED - cf.KEYS):
+        raise MetadataError(
+            f"There are unexpected encoding parameters: {unknown}. Use {sorted(_KEYS)}, or CF's."
+        )
+
+
+def inherited(variable: Variable) -> dict[str, Any]:
+    """What is still right of the storage that a variable was read with.
+
+    Filters are not: they suit one shape and type, and may round what has since been computed.
+    """
+    encoding = variable.encoding
+    kept = {key: encoding[key] for key in cf.KEYS | {"coordinates"} if key in encoding}
+    read_as = list(encoding.get("preferred_chunks") or variable.dims)
+    if sorted(map(str, read_as)) == sorted(map(str, variable.dims)):
+        for key in ("chunks", "shards"):
+            sizes = encoding.get(key)
+            if np.ndim(np.array(sizes, object)) == 1 and len(sizes or ()) == variable.ndim:
+                if not all(isinstance(size, int | np.integer) for size in sizes or ()):
+                    return kept
+                kept[key] = tuple(encoding[key][read_as.index(dim)] for dim in variable.dims)
+    compressors = [_entry(codec) for codec in _listed(encoding.get("compressors"))]
+    if compressors := [entry for entry in compressors if entry.get("name") in _PORTABLE]:
+        kept["compressors"] = [_for_any_type(entry) for entry in compressors]
+    if encoding.get("fill_value") is not None:
+        kept["former_fill_value"] = encoding["fill_value"]
+    return kept
+
+
+def shapes(
+    variable: Variable, itemsize: int, blocks: Mapping[Hashable, int] | None = None
+) -> tuple[Shape, Shape | None]:
+    """Chunks and shards. Each of a template's `blocks` is whole shards, to be written by itself."""
+    shape, encoding = variable.shape, variable.encoding
+    if not shape:
+        return (), None
+    chunks, shards = (
+        None if encoding.get(key) in (None, "auto") else layout.lengths(encoding[key], key, shape)
+        for key in ("chunks", "shards")
+    )
+    if shards is not None:
+        return chunks or layout.split(shards, itemsize, [True] * len(shape)), shards
+    block = tuple(map(max, variable.chunks)) if variable.chunks else shape
+    block = tuple(map((blocks or {}).get, variable.dims, block))
+    chunks, shards = layout.choose(shape, itemsize, chunks, block, grow=blocks is None)
+    return chunks, None if encoding.get("shards", "auto") is None else shards
+
+
+def document(encoded: cf.Encoded, blocks: Mapping[Hashable, int] | None, limits: Limits) -> Json:
+    variable, dtype = encoded.variable, encoded.pack.dtype
+    if not all(isinstance(dim, str) for dim in variable.dims):
+        raise MetadataError(f"Dimension names must be strings, not {variable.dims}. Rename them.")
+    chunks, shards = shapes(variable, max(1, dtype.itemsize), blocks)
+    return array_document(
+        variable.shape,
+        dtype,
+        chunks,
+        shards=shards,
+        codecs=_codecs(variable.encoding),
+        fill_value=_fill_value(encoded),
+        dims=list(map(str, variable.dims)),
+        attrs=tree.as_json(variable.attrs),
+        limits=limits,
+    )
+
+
+def _codecs(encoding: Mapping[str, Any]) -> list[Any]:
+    compressors = encoding.get("compressors", "auto")
+    compressors = list(DEFAULT_CODECS) if _is_auto(compressors) else _listed(compressors)
+    if not any(_entry(codec).get("name") == "crc32c" for codec in compressors):
+        compressors.append("crc32c")
+    return [*_listed(encoding.get("filters")), *_listed(encoding.get("serializer")), *compressors]
+
+
+def _fill_value(encoded: cf.Encoded) -> Any:
+    """What a hole reads as: if anything can say so, that the value is missing."""
+    encoding, dtype = encoded.variable.encoding, encoded.pack.dtype
+    for value in (encoding.get("fill_value"), encoded.fill):
+        if value is not None:
+            return value
+    if dtypes.kind(dtype) == "f" and not dtype.name.startswith(("float4", "float6")):
+        return np.nan
+    former = np.asarray(encoding.get("former_fill_value"))
+    return former[()] if former.dtype == dtype and not dtype.hasobject else None
+
+
+def _is_auto(value: Any) -> bool:
+    return isinstance(value, str) and value == "auto"
+
+
+def _listed(codecs: Any) -> list[Any]:
+    if codecs is None or _is_auto(codecs):
+        return []
+    return list(codecs) if isinstance(codecs, list | tuple) else [codecs]
+
+
+def _entry(codec: Any) -> Json:
+    """The codec's name and configuration, as far as it has them."""
+    if isinstance(codec, str):
+        return {"name": codec}
+    if not isinstance(codec, dict):
+        codec = getattr(codec, "to_dict", getattr(codec, "get_config", dict))()
+    if "id" in codec:
+        return {"name": codec["id"], "configuration": {k: codec[k] for k in codec.keys() - {"id"}}}
+    return codec
+
+
+def _for_any_type(entry: Json) -> Json:
+    config = entry.get("configuration", {})
+    return {**entry, "configuration": {k: v for k, v in config.items() if k != "typesize"}}
