@@ -1,0 +1,154 @@
+"""`xr-backend info`: a store's groups and variables, from its metadata alone."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from dask.utils import format_bytes
+from rich.console import Group
+from rich.tree import Tree
+
+from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, Node, open_node
+from xr_backend.cli.info_advice import advice, count
+from xr_backend.cli.terminal import console, text
+from xr_backend.errors import XrBackendError
+from xr_backend.format import spelling
+from xr_backend.format.chain import Chain
+from xr_backend.format.sharding import WholeShard
+from xr_backend.options import Options
+from xr_backend.stores.resolve import open_store
+
+Json = dict[str, Any]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_arguments(parser)
+    parser.add_argument("--json", action="store_true", help="print JSON, for programs")
+
+
+def add_store_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("store", metavar="STORE", help="a path or a URL")
+    parser.add_argument("--group", default="", help="the group to look in (default: the root)")
+    parser.add_argument(
+        "--storage-options", type=json_object, metavar="JSON", help="as for open_dataset"
+    )
+
+
+def json_object(given: str) -> Json:
+    try:
+        value = json.loads(given)
+    except ValueError:
+        value = None
+    if not isinstance(value, dict):  # argparse's own message would repeat any secret in it
+        raise argparse.ArgumentTypeError('must be a JSON object, such as {"region": "eu-west-1"}')
+    return value
+
+
+def run(args: argparse.Namespace) -> int:
+    options = Options.resolve()
+    store = open_store(args.store, options, args.storage_options)
+    top = open_node(store, args.group.strip("/"), options)
+    nodes = list(_walk(top))
+    report: Json = {
+        "store": store.name,
+        "zarr_format": top.zarr_format,
+        "consolidated": top.consolidated,
+        "groups": [f"/{node.path}" for node in nodes if isinstance(node, GroupNode)],
+        "variables": [_variable(node) for node in nodes if isinstance(node, ArrayNode)],
+        "advice": [],
+    }
+    if not top.consolidated and store.consolidates and len(nodes) > 10:
+        report["advice"].append(
+            f"Opening reads the metadata of {len(nodes):,} members one by one. Consolidate it, "
+            "or open with variables=."
+        )
+    if args.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _show(report)
+    return 0
+
+
+def _walk(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node.children().values() if isinstance(node, GroupNode) else ():
+        yield from _walk(child)
+
+
+def _variable(node: ArrayNode) -> Json:
+    """One that cannot be read has only its path and the `error`."""
+    try:
+        meta = node.meta
+        encoding = meta.encoding
+    except XrBackendError as error:
+        return {"path": f"/{node.path}", "error": " ".join(map(str, error.args))}
+    return {
+        "path": f"/{node.path}",
+        "dims": meta.dims,
+        "shape": meta.shape,
+        "dtype": str(meta.dtype),
+        "chunks": encoding["chunks"],
+        "shards": encoding["shards"],
+        "codecs": list(_codecs(meta.chain)),
+        "bytes": math.prod(meta.shape) * meta.dtype.itemsize,
+        "objects": count(meta.shards, meta.shape),
+        "advice": list(advice(node.name, meta)),
+    }
+
+
+def _codecs(chain: Chain) -> Iterator[Json]:
+    """In the order that they encode."""
+    for codec in chain.steps:
+        if isinstance(codec, WholeShard):
+            yield from _codecs(codec.chain)
+            yield {"name": codec.name, "configuration": {"chunk_shape": list(codec.chunk_shape)}}
+        else:
+            configuration = spelling.as_v2(codec) or {}
+            configuration.pop("id", None)
+            yield {"name": codec.name, "configuration": configuration}
+
+
+def _show(report: Json) -> None:
+    kind = f"Zarr v{report['zarr_format']}" + ", consolidated" * report["consolidated"]
+    title = text(report["store"], "bold") + text(f"  {kind}", "dim")
+    root = Tree(Group(title, *(text(line, "yellow") for line in report["advice"])))
+    branches = dict.fromkeys(report["groups"][:1], root)
+
+    def add(path: str, label: Any) -> Tree:
+        return branches.get(path.rpartition("/")[0], root).add(label)
+
+    for path in report["groups"][1:]:
+        branches[path] = add(path, text(path.rpartition("/")[2] + "/", "bold blue"))
+    for variable in report["variables"]:
+        add(variable["path"], _label(variable))
+    console().print(root)
+
+
+def _label(variable: Json) -> Group:
+    name = text(variable["path"].rpartition("/")[2] or "/", "bold")
+    if "error" in variable:
+        return Group(name, text(f"Cannot be read: {variable['error']}", "red"))
+    sizes = zip(variable["dims"] or [None] * len(variable["shape"]), variable["shape"], strict=True)
+    shape = ", ".join(f"{dim}: {size}" if dim else str(size) for dim, size in sizes)
+    grids = (f"{key} {_sizes(variable[key])}" for key in ("chunks", "shards") if variable[key])
+    objects = f"{variable['objects']:,} object" + "s" * (variable["objects"] != 1)
+    return Group(
+        name + text(f"  {variable['dtype']} ({shape})  {format_bytes(variable['bytes'])}"),
+        text("  " + ", ".join([*grids, objects]), "dim"),
+        text("  " + " > ".join(map(_spelled, variable["codecs"])), "dim"),
+        *(text(line, "yellow") for line in variable["advice"]),
+    )
+
+
+def _sizes(sizes: tuple[Any, ...]) -> str:
+    spelled = (str(n) if isinstance(n, int) else f"{min(n)} to {max(n)}" for n in sizes if n != ())
+    return f"({', '.join(spelled)})"
+
+
+def _spelled(codec: Json) -> str:
+    settings = ", ".join(f"{key}={value}" for key, value in codec["configuration"].items())
+    return f"{codec['name']}({settings})" if settings else codec["name"]
