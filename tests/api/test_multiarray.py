@@ -81,7 +81,7 @@ def test_split_waits_for_the_work_that_makes_its_array(cupy):
 def test_parts_share_no_memory_with_the_original(cupy, devices):
     original = cupy.asarray(VALUES)
     for array in (MultiArray.split(original, devices), MultiArray.clone(original, devices)):
-        array.map(lambda part: part.fill(0))
+        assert array.map(lambda part: part.fill(0)) is None
         assert not array.gather().any()
     np.testing.assert_array_equal(original.get(), VALUES)
 
@@ -114,12 +114,13 @@ def test_map_on_the_callers_streams_is_ordered_with_other_work(cupy, devices):
 
     def double(part):
         used.add(cupy.cuda.get_current_stream().ptr)
-        part *= 2
+        return cupy.multiply(part, 2, out=part)
 
     array = MultiArray.split(VALUES, devices)
-    assert array.map(double, streams=streams) is None
+    doubled = array.map(double, streams=streams)
     assert used == {stream.ptr for stream in streams.values()}
     np.testing.assert_array_equal(array.map(lambda part: part + 1).gather(), 2 * VALUES + 1)
+    np.testing.assert_array_equal(doubled.gather(), 2 * VALUES)
 
 
 def test_map_follows_the_current_stream(cupy):
@@ -136,10 +137,19 @@ def test_an_operand_that_is_dropped_outlives_the_work_on_it(devices):
     np.testing.assert_array_equal(result.gather(), VALUES + 1)
 
 
+def test_so_does_one_that_no_result_remembers(cupy):
+    results = []
+    MultiArray.split(VALUES, [0]).map(lambda part: results.append(part + 1))
+    MultiArray.split(-VALUES, [0])
+    cupy.cuda.Device().synchronize()
+    np.testing.assert_array_equal(results[0].get(), VALUES + 1)
+
+
 def test_synchronize_waits(cupy, devices):
     streams, array = new_streams(cupy, devices), MultiArray.split(VALUES, devices)
     result = array.map(lambda part: part + 1, streams=streams)
-    result.synchronize()
+    with cupy.cuda.Stream(non_blocking=True):
+        result.synchronize()
     assert all(stream.done for stream in streams.values())
 
 

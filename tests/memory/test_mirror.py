@@ -133,7 +133,9 @@ def test_an_edit_that_fails_still_makes_the_others_stale(cupy):
     assert np.asarray(mirror).tolist() == [1, 1]
 
 
-@pytest.mark.parametrize("where", ["host", "device"])
+@pytest.mark.parametrize(
+    "where", ["host", "device", pytest.param(1, marks=pytest.mark.gpu(devices=2))]
+)
 def test_a_write_on_one_stream_is_seen_from_another(cupy, where):
     mirror = Mirror(np.zeros(2, "float32"))
     with cupy.cuda.Stream(non_blocking=True) as writer, mirror.edit("device") as values:

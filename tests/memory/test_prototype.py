@@ -76,6 +76,12 @@ def test_each_copy_is_right_and_counted(cupy, choice, values):
     assert [after[name] - before[name] for name in ("uploads", "downloads")] == [1, 1]
 
 
+def test_an_uploaded_block_is_ready_for_any_stream(cupy):
+    with cupy.cuda.Stream(non_blocking=True):
+        block = CuPyPrototype().from_host(np.arange(3))
+    assert block.get().tolist() == [0, 1, 2]
+
+
 @pytest.mark.gpu(devices=2)
 def test_a_prototype_uses_the_current_device_unless_it_names_one(cupy):
     with cupy.cuda.Device(1):

@@ -121,10 +121,10 @@ def _framing(source: Source, conversion: Conversion) -> Framing | None:
         return framing_of(array.meta)
     except Undecodable as reason:
         mine = object()
-        if _said.setdefault((array.store.identity, array.path, str(reason)), mine) is mine:
+        if _said.setdefault((array.store.identity, str(reason)), mine) is mine:
             warnings.warn(
-                f"Variable {array.path!r} of {array.store.name!r} is decompressed on the host, "
-                f"despite decompress='device': {reason}.",
+                f"Variable {array.path!r} of {array.store.name!r}, like any other of its kind, is "
+                f"decompressed on the host, despite decompress='device': {reason}.",
                 RuntimeWarning,
                 stacklevel=1,
             )
