@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.errors import CorruptDataError
 from xr_backend.format.codecs.base import (
     ArrayCodec,
     Bytes,
@@ -58,7 +59,13 @@ class Chain:
         Where nested shards have absent chunks, it is a masked array that holds the fill value.
         """
         shapes = self._shapes(shape)
-        values = self._deserialize(pieces, shapes.pop(), scratch)
+        try:
+            values = self._deserialize(pieces, shapes.pop(), scratch)
+        except TooLong as error:
+            if self.dtype.hasobject:
+                what = "The size so far of a chunk of strings"
+                self.limits.check("string_bytes", error.size, what)
+            raise CorruptDataError(*error.args) from None
         for codec in reversed(self.filters):
             values = codec.decode(values, shapes.pop())
         return values
@@ -91,12 +98,7 @@ class Chain:
     ) -> NDArray[Any]:
         sizes, serializer = self._sizes(shape), self.serializer
         if not isinstance(serializer, Plain):
-            try:
-                chunks = [serializer.decode(self._undo(p, sizes, 0), shape) for p in pieces]
-            except TooLong as error:
-                if serializer.dtype.hasobject:
-                    self.limits.check("string_bytes", error.size, "The size of a chunk of strings")
-                raise
+            chunks = [serializer.decode(self._undo(p, sizes, 0), shape) for p in pieces]
             if len(chunks) == 1:
                 return chunks[0][np.newaxis]
             return (np.ma.stack if any(map(np.ma.isMaskedArray, chunks)) else np.stack)(chunks)

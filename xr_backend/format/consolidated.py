@@ -9,6 +9,10 @@ from xr_backend.errors import MetadataError
 from xr_backend.format import documents as d
 from xr_backend.options import Limits
 
+MAY_BE_STALE = (
+    "The consolidated metadata may be stale: open with consolidated=False, or consolidate it again."
+)
+
 
 @dataclass
 class Entry:

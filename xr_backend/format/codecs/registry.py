@@ -88,7 +88,7 @@ def bytes_codec(name: str, config: d.Json, dtype: np.dtype) -> BytesCodec | None
 
 def _blosc(config: d.Json, itemsize: int) -> BytesCodec:
     typesize = _hint(config, "typesize", itemsize, 1, 2**31 - 1)
-    shuffle = _SHUFFLES.get(str(config.get("shuffle")).lower(), 2 if typesize == 1 else 1)
+    shuffle = _SHUFFLES.get(str(config.get("shuffle", -1)).lower(), 2 if typesize == 1 else 1)
     level, blocksize = _hint(config, "clevel", 5, 0, 9), _hint(config, "blocksize", 0, 0, 2**30)
     return Blosc(str(config.get("cname", "zstd")), level, shuffle, typesize, blocksize)
 
