@@ -90,6 +90,13 @@ def test_s3_without_consolidated_metadata(s3, folder, expected):
     check(f"{s3.url}/s.zarr", expected, storage_options=s3.options, consolidated=False)
 
 
+def test_a_dataset_written_to_s3_is_read_by_zarr_python(s3, expected):
+    url = f"{s3.url}/s.zarr"
+    xb.to_zarr(expected + 1, url, storage_options=s3.options)
+    xb.to_zarr(expected, url, mode="w", encoding=ENCODING, storage_options=s3.options)
+    xr.testing.assert_identical(xr.open_zarr(url, storage_options=s3.options).load(), expected)
+
+
 def test_icechunk(tmp_path, expected):
     repository = icechunk.Repository.create(icechunk.local_filesystem_storage(str(tmp_path / "r")))
     session = repository.writable_session("main")

@@ -111,7 +111,8 @@ def _connect(
     retry_config = {
         "max_retries": remote.retries,
         "retry_timeout": _duration(remote.deadline),
-        "backoff": pauses | {"base": 2},
+        # Each pause is drawn from up to `base` times the last, so 5 makes them about double.
+        "backoff": pauses | {"base": 5},
     }
     return _KINDS[service](
         bucket, config=dict(config), client_options=client_options, retry_config=retry_config
