@@ -24,9 +24,10 @@ def test_zarr_python_opens_our_documents(dtype, fill, tmp_path):
     dtype = np.dtype(dtype)
     if dtype.names and not hasattr(zarr.dtype, "Struct"):
         pytest.skip("this zarr-python does not know the struct type")
-    document = array_document([5], dtype, [2], shards=[4], fill_value=fill, dims=["x"])
+    shards = None if dtype.kind == "V" else (4,)  # zarr-python 3.1 cannot shard these
+    document = array_document([5], dtype, [2], shards=shards, fill_value=fill, dims=["x"])
     theirs = zarr.open_array(save(tmp_path, json.loads(json.dumps(document, allow_nan=False))))
-    assert (theirs.chunks, theirs.shards, theirs.metadata.dimension_names) == ((2,), (4,), ("x",))
+    assert (theirs.chunks, theirs.shards, theirs.metadata.dimension_names) == ((2,), shards, ("x",))
     assert_array_equal(theirs[...], np.full(5, np.array(fill, dtype)))
     assert_array_equal(parse(document).fill, np.array(fill, dtype))
 

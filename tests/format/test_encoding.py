@@ -30,7 +30,8 @@ def test_xarray_saves_with_our_encoding(name, zarr_format, tmp_path):
     xr.open_dataset(source, engine="xr_backend").to_zarr(tmp_path / "b", zarr_format=zarr_format)
     saved = xr.open_dataset(tmp_path / "b", engine="zarr")["a"]
     assert_array_equal(saved.values.tolist(), values.tolist())
-    assert len(saved.encoding["compressors"]) == len(meta.encoding["compressors"])
+    if not meta.dtype.hasobject:  # older xarrays drop the encoding of strings
+        assert len(saved.encoding["compressors"]) == len(meta.encoding["compressors"])
 
 
 def test_v3_codecs_are_plain_dicts_of_the_inner_chunk():

@@ -87,7 +87,7 @@ def _v3_codecs(chain: Chain) -> d.Json:
     while isinstance(chain.serializer, WholeShard):
         chain = chain.serializer.chain
         filters += chain.filters
-    entries = _entries(filters)
+    entries = _entries(filter(_is_reusable, filters))
     if len(entries) < len(filters) and chain.serializer.dtype != dtype:
         # The other codecs were set up for a type that is now never reached.
         return {"compressors": _entries(chain.compressors), "filters": ()}
@@ -96,6 +96,10 @@ def _v3_codecs(chain: Chain) -> d.Json:
         "filters": entries,
         "serializer": spelling.as_v3(chain.serializer),
     }
+
+
+def _is_reusable(codec: Codec) -> bool:
+    return codec.name != "packbits"  # it needs booleans, which xarray saves as int8
 
 
 def _entries(codecs: Iterable[Codec]) -> tuple[d.Json, ...]:
@@ -116,7 +120,7 @@ def _v2_codecs(chain: Chain) -> d.Json:
     for codec in chain.compressors:
         if not isinstance(codec, on_values) or codec.dtype != dtype or not codec.stored.isnative:
             break
-        if not _portable([codec]):
+        if not _is_reusable(codec) or not _portable([codec]):
             break
         filters.append(codec)
         dtype = codec.stored
