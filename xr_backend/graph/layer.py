@@ -14,6 +14,7 @@ from dask.typing import Key
 from dask.utils import cached_cumsum
 
 from xr_backend.arrays.source import Source
+from xr_backend.graph import readahead
 from xr_backend.graph.chunks import Chunks
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Read, ReadTask
@@ -105,6 +106,7 @@ class ViewLayer(Layer):
             elif block.key != key:
                 tasks[key] = Alias(key, block.key)
         for key, (source, segments) in reads.items():
+            readahead.watch(source)
             read = Read(segments, among=len(reads))
             tasks[key] = ReadTask(key, read, TaskRef(source_key(source)), _data_producer=True)
         return tasks
