@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from xr_backend.arrays import cache, stacks, threads
+from xr_backend.arrays import cache, threads
 from xr_backend.arrays.decoders import Decoded, Decoder
+from xr_backend.arrays.holes import HoleWatch
 from xr_backend.arrays.plan import Plan, Tile
 from xr_backend.arrays.scratch import Scratch
 from xr_backend.arrays.shard import Pieces, Shard, open_shard
 from xr_backend.arrays.sinks import Sink
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.errors import MissingChunkError
+from xr_backend.errors import CorruptDataError, MissingChunkError
+from xr_backend.format.consolidated import MAY_BE_STALE
 from xr_backend.stores.base import Allocate, Changed
 
 _FETCHED = Scratch()
@@ -39,6 +40,8 @@ def read(
     """
     if plan.decoded_items * array.meta.dtype.itemsize < _THREADED_BYTES:
         width = 1
+    if array.options.missing_chunks in ("warn", "raise"):
+        sink = HoleWatch(array, sink)
 
     def read_shard(numbered: tuple[int, Tile]) -> None:
         number, wanted = numbered
@@ -51,6 +54,8 @@ def read(
         threads.wait_each(read_shard, enumerate(plan), in_flight)
     else:
         threads.compute_each(read_shard, enumerate(plan), min(len(plan), width))
+    if isinstance(sink, HoleWatch):
+        sink.warn()
 
 
 @dataclass
@@ -75,6 +80,9 @@ class ShardRead:
                 except Changed:
                     if self._begun or attempt == _ATTEMPTS:
                         raise
+                except (CorruptDataError, MissingChunkError) as error:
+                    error.args += (MAY_BE_STALE,) if self.array.consolidated else ()
+                    raise
 
     def _read(self, shard: Shard) -> None:
         options = self.array.options
@@ -105,11 +113,10 @@ class ShardRead:
             threads.compute_on_pool(lambda job: self._decode(shard, *job), jobs, width)
 
     def _decode(self, shard: Shard, tile: Tile, pieces: Pieces) -> None:
+        threads.check_interrupt()
         decoded = self.decoder.decode(tile, pieces, self.sink.landing(tile))
         budget = self.array.options.chunk_cache
-        if decoded.holes is not None:
-            self._report_holes(tile, decoded)
-        elif budget and shard.version is not None and isinstance(decoded.values, np.ndarray):
+        if budget and shard.version is not None and _can_keep(decoded):
             kept = decoded.values.copy()
             kept.flags.writeable = False
             cache.CHUNKS.put(self._cache_key(shard, tile), kept, _weight(kept), budget)
@@ -118,6 +125,7 @@ class ShardRead:
 
     def _recall(self, shard: Shard, tile: Tile) -> bool:
         """Give the sink this chunk from the cache, if it is there."""
+        threads.check_interrupt()
         values = cache.CHUNKS.get(self._cache_key(shard, tile))
         if values is not None:
             self._begun = True
@@ -138,27 +146,17 @@ class ShardRead:
             frozenset(chunk),
         )
 
-    def _report_holes(self, tile: Tile, decoded: Decoded) -> None:
-        policy = self.array.options.missing_chunks
-        if policy not in ("warn", "raise") or decoded.holes is None:
-            return
-        if not stacks.wanted_values(
-            tile, np.broadcast_to(decoded.holes, decoded.values.shape)
-        ).any():
-            return
-        error = MissingChunkError(
-            "A chunk is absent: it was lost, or its writer left it out for being all fill. "
-            "Restore it, or open with missing_chunks='nan' or 'fill'."
-        )
-        error.store, error.variable = self.array.store.name, self.array.path
-        error.key = self.array.key(tile.cell)
-        if policy == "raise":
-            raise error
-        warnings.warn(str(error), RuntimeWarning, stacklevel=1)
+
+def _can_keep(decoded: Decoded) -> bool:
+    """Not values that are arrays themselves: a result would share them with the cache."""
+    values = decoded.values
+    if decoded.holes is not None or not isinstance(values, np.ndarray):
+        return False
+    return values.dtype != object or not isinstance(values.flat[0], np.ndarray)
 
 
 def _weight(values: np.ndarray) -> int:
     """The memory that a chunk holds, with that of its strings or objects."""
     if not values.dtype.hasobject:
         return values.nbytes
-    return values.nbytes + sum(getattr(item, "nbytes", 0) or len(item) for item in values.flat)
+    return values.nbytes + sum(map(len, values.flat))

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays import cache, threads
+from xr_backend.arrays import cache, stale, threads
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.errors import CorruptDataError, MetadataError
@@ -154,7 +154,7 @@ def merge_spans(
 def open_shard(array: StoredArray, wanted: Tile, allocate: Allocate | None) -> Iterator[Shard]:
     """The object that holds the wanted chunks. Using it raises `Changed` if it is replaced."""
     key = array.key(wanted.cell)
-    name = array.store.identity, key, array.meta.sharding and array.fingerprint
+    name = _index_name(array, key)
     version, table = cache.INDEXES.get(name) or (None, None)
     try:
         with ExitStack() as stack:
@@ -175,10 +175,21 @@ def open_shard(array: StoredArray, wanted: Tile, allocate: Allocate | None) -> I
             except Absent:
                 _check_not_nested(array, wanted.cell)
                 shard = Shard()
+            if table is not None:
+                stale.check_edges(array, wanted, table)
             yield shard
-    except Changed:
+    except (Changed, CorruptDataError):
         cache.INDEXES.drop(name)
         raise
+
+
+def forget_index(array: StoredArray, cell: tuple[int, ...]) -> None:
+    """Make the next read of this shard fetch its index."""
+    cache.INDEXES.drop(_index_name(array, array.key(cell)))
+
+
+def _index_name(array: StoredArray, key: str) -> Hashable:
+    return array.store.identity, key, array.meta.sharding and array.fingerprint
 
 
 def _check_not_nested(array: StoredArray, cell: tuple[int, ...]) -> None:

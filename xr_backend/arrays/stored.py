@@ -22,6 +22,7 @@ class StoredArray:
     path: str
     meta: ArrayMeta
     options: Options
+    consolidated: bool = False  # whether `meta` came from consolidated metadata
 
     def plan(self, groups: Sequence[Group]) -> Plan:
         return Plan(groups, self.meta.shards, self.meta.chunks)

@@ -3,71 +3,20 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 from dask.system import CPU_COUNT
+
+from xr_backend.arrays.pool import Pool, check_interrupt
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 CORES: int = CPU_COUNT
-
-_DONE: Any = object()
-_enclosing: ContextVar[tuple[threading.Event, ...]] = ContextVar("enclosing_loops", default=())
-
-
-class _Stopped(Exception):
-    """A loop around this one has failed or was interrupted, and will raise its own error."""
-
-
-class Pool:
-    """Runs loops on shared threads. Loops may nest, since a pool's thread works on its own loop."""
-
-    def __init__(self, name: str, size: int) -> None:
-        self._thread = threading.local()
-        self._executor = ThreadPoolExecutor(size, name, setattr, (self._thread, "inside", True))
-
-    def run(self, function: Callable[[T], object], items: Iterable[T], width: int) -> None:
-        """Call `function` on each item, on up to `width` threads. The first error ends the loop."""
-        remaining, lock, stop = iter(items), threading.Lock(), threading.Event()
-        outer = _enclosing.get()
-        errors: list[BaseException] = []
-
-        def work() -> None:
-            token = _enclosing.set((*outer, stop))
-            try:
-                while not stop.is_set():
-                    check_interrupt()
-                    with lock:
-                        item = next(remaining, _DONE)
-                    if item is _DONE:
-                        return
-                    function(item)
-            except BaseException as error:
-                errors.append(error)
-                stop.set()
-            finally:
-                _enclosing.reset(token)
-
-        inside = getattr(self._thread, "inside", False)
-        helpers = []
-        try:
-            for _ in range(width - inside):
-                helpers.append(self._executor.submit(copy_context().run, work))
-            if inside:
-                work()
-            else:
-                wait(helpers, return_when="FIRST_COMPLETED")
-            wait([helper for helper in helpers if not helper.cancel()])
-        finally:
-            stop.set()
-        if errors:
-            raise errors[0]
 
 
 class Budget:
@@ -88,12 +37,6 @@ class Budget:
             with self._changed:
                 self._lent -= size
                 self._changed.notify_all()
-
-
-def check_interrupt() -> None:
-    """Raise if the result of this thread's work is no longer wanted."""
-    if any(stop.is_set() for stop in _enclosing.get()):
-        raise _Stopped
 
 
 def compute_each(function: Callable[[T], object], items: Iterable[T], width: int) -> None:
@@ -137,9 +80,17 @@ def fetched_bytes() -> Budget:
 def _start() -> None:
     """A forked child inherits the pools but not their threads, so it starts again."""
     global _computing, _waiting, _fetched
-    _computing = Pool("xr_backend-decode", CORES)
-    _waiting = Pool("xr_backend-fetch", 256)
+    _computing = Pool("xr_backend-decode", CORES, computes=True)
+    _waiting = Pool("xr_backend-fetch", 256, computes=False)
     _fetched = Budget()
+
+
+def _restart_dask() -> None:
+    """Dask's threaded scheduler would wait for ever for threads that a fork left behind."""
+    threaded: Any = sys.modules.get("dask.threaded")
+    if hasattr(threaded, "default_pool"):
+        threaded.default_pool, threaded.pools_lock = None, threading.Lock()
+        threaded.pools.clear()
 
 
 _computing: Pool
@@ -148,3 +99,4 @@ _fetched: Budget
 _start()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start)
+    os.register_at_fork(after_in_child=_restart_dask)

@@ -66,7 +66,9 @@ def _raw_variables(
     time_bounds = bounds_names(meta.attrs for meta in metas.values() if _is_time(meta))
     variables = {}
     for name, meta in metas.items():
-        array = StoredArray(store, nodes[name].path, meta, request.options)
+        array = StoredArray(
+            store, nodes[name].path, meta, request.options, nodes[name].consolidated
+        )
         dims = dimension_names(array.path or name, meta.dims, len(meta.shape), taken)
         # xarray reads an index whole, and before that the first and last value of each time.
         sampled = request.decoders["decode_times"] and (_is_time(meta) or name in time_bounds)

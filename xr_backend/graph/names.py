@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +17,12 @@ def digest(*parts: Any) -> str:
     It takes a tenth of the time of Dask's `tokenize`, and every read task needs one.
     """
     return hashlib.blake2b(b"".join(_spell(parts)), digest_size=16).hexdigest()
+
+
+@lru_cache(maxsize=64)
+def label(path: str) -> str:
+    """An array's name, fit for Dask's HTML, dashboard and logs, which do not escape names."""
+    return re.sub(r"\W", "_", path.rpartition("/")[2][:64])
 
 
 def _spell(part: Any) -> Iterator[bytes]:

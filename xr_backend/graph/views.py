@@ -17,9 +17,10 @@ from xr_backend.arrays.positions import Positions
 from xr_backend.arrays.selection import Index, Selection
 from xr_backend.arrays.source import Source
 from xr_backend.format.grid import Axis
+from xr_backend.format.sharding import WholeShard
 from xr_backend.graph.chunks import are_cells, snap
 from xr_backend.graph.covers import AxisCover, PointCover, Segment
-from xr_backend.graph.names import digest
+from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Gather
 from xr_backend.memory.prototype import Prototype
 
@@ -136,16 +137,19 @@ class Leaf(_Cached):
     @cached_property
     def _covers(self) -> list[AxisCover | PointCover]:
         shape, chunks = self.source.shape, self.source.array.meta.chunks
+        # Where an absent chunk is reported, a read must not widen to one that was not selected.
+        strict = self.source.array.options.missing_chunks in ("warn", "raise")
+        nested = isinstance(self.source.array.meta.chain.serializer, WholeShard)
         covers: list[AxisCover | PointCover] = []
         for group in self.selection.groups:
             a, *others = group.axes
             if others:
                 covers.append(PointCover(group, self.cells, chunks))
             else:
+                reach = pos.distinct(group.positions[0]) if strict else self.reach[a]
+                steps = Axis.regular(1) if strict and nested else chunks[a]
                 shared = a == self.shared_axis
-                covers.append(
-                    AxisCover(group, self.reach[a], shape[a], self.cells[a], chunks[a], shared)
-                )
+                covers.append(AxisCover(group, reach, shape[a], self.cells[a], steps, shared))
         return covers
 
     def _points(self, dims: tuple[int, ...], box: Sequence[Positions]) -> Positions:
@@ -162,7 +166,7 @@ class Leaf(_Cached):
         return self._name(*(segment.name for segment in segments))
 
     def _name(self, *what: Any) -> str:
-        variable = self.source.array.path.rpartition("/")[2]
+        variable = label(self.source.array.path)
         return f"read-{variable}-{digest(self.source.token, *what)}"
 
 
