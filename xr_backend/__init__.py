@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from xr_backend.api.masks import apply_masks
     from xr_backend.api.multiarray import MultiArray
     from xr_backend.api.transfer import to_device, to_host
+    from xr_backend.api.verification import verify
     from xr_backend.api.writing import create_array, to_zarr
     from xr_backend.memory.dlpack import as_dlpack
     from xr_backend.memory.mirror import Mirror
@@ -36,6 +37,7 @@ __all__ = [
     "to_device",
     "to_host",
     "to_zarr",
+    "verify",
 ]
 
 # xarray imports every engine when it looks for one, so each name is imported on first use.
@@ -54,6 +56,7 @@ _HOMES = {
     "to_device": "api.transfer",
     "to_host": "api.transfer",
     "to_zarr": "api.writing",
+    "verify": "api.verification",
 }
 
 

@@ -25,6 +25,8 @@ class Limits:
     index_bytes: int = 256 * 2**20
     string_bytes: int = 256 * 2**20  # one chunk of variable-length values, or any one value
     codecs: int = 16  # in one list
+    objects: int = 2**24  # along an axis that is gone through, or in an array that is verified
+    coordinate_bytes: int = 4 * 2**30  # of one that xarray loads when it opens a dataset
 
     def check(self, name: str, value: int, what: str) -> None:
         """Refuse a `value` above the limit `name`. `what` is a noun phrase for the value."""

@@ -10,7 +10,8 @@ from typing import Any
 
 from dask.callbacks import Callback
 
-from xr_backend.cli.terminal import console, progress, text
+from xr_backend.api.progress import progress
+from xr_backend.cli.terminal import console, text
 from xr_backend.stores.redact import public_url
 
 _CODECS: dict[str, tuple[str, dict[str, Any]]] = {  # what each calls its level, and its defaults

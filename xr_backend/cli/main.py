@@ -16,6 +16,7 @@ from xr_backend.errors import XrBackendError
 # Each is a module of this package, with `add_arguments(parser)` and `run(args) -> int`.
 COMMANDS = {
     "info": "Show a store's variables and their layout, with advice where it will be slow.",
+    "verify": "Decode every chunk, and list what is damaged or absent.",
     "bench": "Measure how fast a store reads, beside the ceiling and zarr-python.",
     "convert": "Turn NetCDF files or a Zarr store into a sharded store.",
 }

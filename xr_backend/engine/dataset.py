@@ -22,7 +22,7 @@ from xr_backend.engine.raw import dimension_names, raw_variable
 from xr_backend.engine.request import Request
 from xr_backend.engine.variable import LoadedVariable, StoredVariable
 from xr_backend.errors import MetadataError, XrBackendError
-from xr_backend.format.metadata import ArrayMeta
+from xr_backend.format.metadata import ArrayMeta, check_objects
 from xr_backend.graph.chunks import preferred_blocks
 from xr_backend.location import Location
 from xr_backend.memory.cuda import fits_device
@@ -64,7 +64,7 @@ def _raw_variables(
     metas = {name: _meta(store, name, node) for name, node in wanted.items()}
     taken = {*nodes, *(dim for meta in metas.values() for dim in meta.dims or () if dim)}
     time_bounds = bounds_names(meta.attrs for meta in metas.values() if _is_time(meta))
-    variables = {}
+    variables, limits = {}, request.options.limits
     for name, meta in metas.items():
         array = StoredArray(
             store, nodes[name].path, meta, request.options, nodes[name].consolidated
@@ -74,6 +74,11 @@ def _raw_variables(
         sampled = request.decoders["decode_times"] and (_is_time(meta) or name in time_bounds)
         keep = (dims == (name,) and request.indexes) or (sampled and _is_one_small_chunk(meta))
         with array.location():
+            if keep or request.chunks is not None:
+                check_objects(meta, limits)
+            if keep:
+                nbytes = math.prod(meta.shape) * meta.dtype.itemsize
+                limits.check("coordinate_bytes", nbytes, "The size of the coordinate")
             mask = request.use_zarr_fill_value_as_mask
             variables[name] = raw_variable(
                 array, dims, fill_is_mask=mask, keep=keep and all(meta.shape)

@@ -16,6 +16,7 @@ from xr_backend.engine.dataset import build_dataset
 from xr_backend.engine.members import array_members
 from xr_backend.engine.request import Request
 from xr_backend.errors import MetadataError, NotFoundError
+from xr_backend.format.consolidated import MAY_BE_STALE
 from xr_backend.location import Location
 from xr_backend.stores.base import Store
 from xr_backend.stores.resolve import open_store
@@ -25,7 +26,7 @@ def open_dataset(source: Any, keywords: Mapping[str, Any]) -> Dataset:
     request = Request.of(keywords)
     with _opened(source, request) as (store, node):
         dataset = _dataset(store, node, request)
-        _check_found(request, [dataset])
+        _check_found(request, node, [dataset])
     return _from(source, store, dataset)
 
 
@@ -47,7 +48,7 @@ def open_datatree(source: Any, keywords: Mapping[str, Any]) -> DataTree:
 def _groups(source: Any, request: Request) -> tuple[Store, dict[str, Dataset]]:
     with _opened(source, request) as (store, node):
         groups = _descend(store, node, request)
-        _check_found(request, list(groups.values()))
+        _check_found(request, node, list(groups.values()))
     # These are the keys of engine="zarr": absolute, or relative to the group that was asked for.
     return store, {
         (path or ".") if request.group else f"/{path}": _from(source, store, dataset)
@@ -102,12 +103,13 @@ def _opened(source: Any, request: Request) -> Iterator[tuple[Store, ArrayNode | 
         yield store, node
 
 
-def _check_found(request: Request, datasets: list[Dataset]) -> None:
+def _check_found(request: Request, node: ArrayNode | GroupNode, datasets: list[Dataset]) -> None:
     found = {name for dataset in datasets for name in dataset.variables} | request.drop_variables
     if absent := [name for name in request.variables or () if name not in found]:
         raise NotFoundError(
             f"variables= names {absent}, but there is no such array. Check the spelling, and "
-            "name any group with group=."
+            "name any group with group=.",
+            *[MAY_BE_STALE] * node.consolidated,
         )
 
 

@@ -39,6 +39,11 @@ class ArrayMeta:
         return self.fill.dtype
 
     @property
+    def grid_shape(self) -> tuple[int, ...]:
+        """How many stored objects lie along each axis."""
+        return tuple(map(Axis.count, self.shards, self.shape))
+
+    @property
     def fill_value(self) -> Any:
         """The fill value as a scalar, or None if the metadata gives none."""
         frozen = np.broadcast_to(self.fill, ())  # a structured scalar is a view of its array
@@ -77,6 +82,15 @@ def parse_chunk_shape(value: Any, shape: tuple[int, ...], what: str) -> tuple[in
     if len(sizes) != len(shape) or any(n and not c for c, n in zip(sizes, shape, strict=True)):
         raise d.malformed(what, f"a list of {len(shape)} positive integers", value)
     return tuple(size or 1 for size in sizes)
+
+
+def check_objects(meta: ArrayMeta, limits: Limits, *, each_axis: bool = True) -> None:
+    """For work that goes through a whole array. A few values can be read from one of any size."""
+    if not each_axis:
+        limits.check("objects", math.prod(meta.grid_shape), "The number of stored objects")
+    elif max(meta.shape, default=0) > limits.objects:
+        longest = max(meta.grid_shape)
+        limits.check("objects", longest, "The number of stored objects along one axis")
 
 
 def check_item_size(dtype: np.dtype, limits: Limits) -> None:

@@ -16,6 +16,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from xr_backend.arrays.keys import numpy_selection, outer_selection, resolve_key
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.source import Source
+from xr_backend.format.metadata import check_objects
 from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferred_blocks
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.nanmean import nanmean
@@ -26,6 +27,8 @@ from xr_backend.memory.prototype import Prototype
 
 def from_source(source: Source, chunks: Any = None, selection: Selection | None = None) -> Array:
     """The source, or a selection of it, in chunks as Dask spells them; by default, in shards."""
+    with source.array.location():
+        check_objects(source.array.meta, source.array.options.limits)
     if selection is None or selection.is_whole(source.shape):
         chunks = _normalized(chunks, source)
         return from_view(Leaf.whole(source, chunks), chunks)

@@ -1,0 +1,23 @@
+"""A progress bar."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import Progress, TimeElapsedColumn
+
+
+@contextmanager
+def progress(title: str, *, show: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """A bar on stderr, if that is a terminal. Call it with the work done and the total.
+
+    `title` is our own wording, never a store's.
+    """
+    screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    columns = *Progress.get_default_columns(), TimeElapsedColumn()
+    hidden = not (show and screen.is_terminal)
+    with Progress(*columns, console=screen, transient=True, disable=hidden) as bar:
+        task = bar.add_task(title, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

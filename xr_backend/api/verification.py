@@ -1,0 +1,137 @@
+"""Check a whole store, and report what is damaged or absent."""
+
+from __future__ import annotations
+
+import math
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from xarray import Variable, conventions
+
+from xr_backend.api.progress import progress as progress_bar
+from xr_backend.arrays import threads
+from xr_backend.arrays.checking.chunks import ShardCheck, cells, has_checksums
+from xr_backend.arrays.checking.findings import Finding, in_order
+from xr_backend.arrays.checking.metadata import MetadataCheck
+from xr_backend.arrays.stored import StoredArray
+from xr_backend.engine.raw import raw_variable
+from xr_backend.location import Location
+from xr_backend.options import Options
+from xr_backend.stores.keys import as_prefix
+from xr_backend.stores.resolve import open_store
+
+
+@dataclass(frozen=True)
+class Report:
+    """Each finding has a `variable`, a `key`, a `region` of slices or None, and a `reason`."""
+
+    arrays: int
+    objects: int
+    """The shards that were looked for; for an array without shards, its chunks."""
+    damaged: tuple[Finding, ...]
+    """What could not be read or decoded, and consolidated metadata that is stale."""
+    missing: tuple[Finding, ...]
+    """Absent chunks, which are legal: writers leave out those that are all fill."""
+    warnings: tuple[str, ...]
+    without_checksums: tuple[str, ...]
+    """The arrays in which changed bytes may pass for values."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is damaged."""
+        return not self.damaged
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return (
+            f"<Report ok={self.ok} arrays={self.arrays} objects={self.objects} "
+            f"damaged={len(self.damaged)} missing={len(self.missing)} "
+            f"warnings={len(self.warnings)}>"
+        )
+
+
+def verify(
+    store: Any,
+    path: str = "",
+    *,
+    storage_options: dict[str, Any] | None = None,
+    zarr_format: int | None = None,
+    progress: bool = True,
+) -> Report:
+    """Check the metadata of the group or array at `path`, and decode every chunk below it.
+
+    Damage is reported and not raised. A store that is not there, or a server that fails, is an
+    error. The progress bar is shown only on a terminal.
+    """
+    options = Options.resolve(missing_chunks="fill", chunk_cache=0, io="buffered")
+    opened = open_store(store, options, storage_options)
+    with Location(opened.name), progress_bar("Verifying", show=progress) as show:
+        metadata = MetadataCheck(opened, options)
+        metadata.run(as_prefix(path).rstrip("/"), zarr_format)
+        arrays = metadata.arrays
+        damaged, missing = _check_chunks(arrays, show) if arrays else ([], [])
+    holed = {finding.variable for finding in missing}
+    plausible = (_plausible_hole(array) for array in arrays if array.path in holed)
+    return Report(
+        arrays=len(arrays),
+        objects=_objects(arrays),
+        damaged=in_order(metadata.damaged + damaged),
+        missing=in_order(missing),
+        warnings=(*metadata.warnings, *filter(None, plausible)),
+        without_checksums=tuple(array.path for array in arrays if not has_checksums(array.meta)),
+    )
+
+
+def _objects(arrays: Sequence[StoredArray]) -> int:
+    return sum(math.prod(array.meta.grid_shape) for array in arrays)
+
+
+def _check_chunks(
+    arrays: Sequence[StoredArray], show: Callable[[int, int], None]
+) -> tuple[list[Finding], list[Finding]]:
+    damaged: list[Finding] = []
+    missing: list[Finding] = []
+    lock, done, total = threading.Lock(), 0, _objects(arrays)
+
+    def run(check: ShardCheck) -> None:
+        nonlocal done
+        check.run(threads.CORES)
+        with lock:
+            damaged.extend(check.damaged)
+            missing.extend(check.missing)
+            show(done := done + 1, total)
+
+    checks: Iterator[ShardCheck] = (ShardCheck(a, cell) for a in arrays for cell in cells(a.meta))
+    if arrays[0].store.remote:
+        threads.wait_each(run, checks, min(total, arrays[0].options.remote.concurrency))
+    else:
+        threads.compute_each(run, checks, min(total, threads.CORES))
+    return damaged, missing
+
+
+def _plausible_hole(array: StoredArray) -> str | None:
+    """A warning, unless xarray takes the array's absent chunks for missing values."""
+    fill = array.meta.fill
+    if fill.dtype.kind in "OSUT" and not fill.item():
+        return None
+    hole = Variable((), fill)
+    # Attributes that xarray cannot apply leave the raw value, as does opening without decoding.
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        dims = tuple(map(str, range(len(array.meta.shape))))
+        hole.attrs = raw_variable(array, dims, fill_is_mask=None, keep=False).attrs
+        hole = conventions.decode_cf_variable(array.path, hole.copy()).load()
+    if hole.dtype.kind != "V" and hole.isnull():
+        return None
+    units = hole.attrs.get("units")
+    value = f"{str(hole.values[()])!r:.80}" + (f" in units of {units!r:.80}" if units else "")
+    policy = "nan" if hole.dtype.kind in "fcmM" else "raise"
+    return (
+        f"The absent chunks of {array.path!r} read as {value}, which can pass for data. Unless its "
+        f"writer left them out, open with missing_chunks={policy!r}."
+    )

@@ -1,0 +1,1 @@
+"""Checking a store: its metadata, and every chunk of every array."""
