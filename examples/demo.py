@@ -8,8 +8,9 @@ British Crown copyright, 2018, and licensed under the UK's Open Government Licen
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import iris_sample_data
@@ -32,12 +33,10 @@ CREDIT = (
 
 
 def prepare(store: Path) -> None:
-    """Store the model's output as Zarr: sharded, compressed, and packed into 16-bit integers."""
-    encoding = {"chunks": (10, 19, 25), "shards": (40, 38, 50), "dtype": "int16"}
-    encoding |= {"scale_factor": 0.002, "add_offset": 280.0, "_FillValue": -32768}
-    warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-    with xr.open_dataset(SOURCE, engine="netcdf4") as source:
-        source.to_zarr(store, consolidated=True, encoding={"air_temperature": encoding})
+    """Store the model's output as sharded, compressed Zarr, with `xr-backend convert`."""
+    layout = ["--chunks", "time=10,latitude=19,longitude=25", "--shards", "time=40"]
+    command = [sys.executable, "-m", "xr_backend", "convert", SOURCE, store, *layout]
+    subprocess.run(command, check=True)
 
 
 def compute_warming(store: Path) -> xr.DataArray:
@@ -80,7 +79,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder, "A1B_north_america.zarr")
-        print(f"Storing {SOURCE.name} as sharded, packed Zarr")
+        print(f"Storing {SOURCE.name} as sharded Zarr", flush=True)
         prepare(store)
         print(f"Computing the warming {PERIODS}")
         warming = compute_warming(store)
