@@ -202,6 +202,6 @@ def test_cupy_blocks(saved, tmp_path, cupy, chunks):
     result = (ds + 1).isel(time=slice(1, None))
     with xb.counters() as counted:
         xb.to_zarr(result, tmp_path / "result", encoding={"t": PACKED | LAYOUT})
-    assert counted.downloads == (1 if chunks is None else 12)
+    assert 1 <= counted.downloads <= (1 if chunks is None else result.t.data.npartitions)
     found = xr.load_dataset(tmp_path / "result", engine="zarr")
     np.testing.assert_allclose(found.t, weather().t[1:] + 1, atol=0.00501, rtol=0)

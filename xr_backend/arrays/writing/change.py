@@ -171,7 +171,7 @@ class Change:
     def _has(self, key: str) -> bool:
         try:
             with self.store.open(key) as reader:
-                reader.stat()
+                reader.read_all(self.options.limits.metadata_bytes)
         except Absent:
             return False
         return True

@@ -141,7 +141,7 @@ def _with_pack(variable: Variable, dtype: np.dtype, applied: list[str], timed: b
     masked = [key for key in _MASKING if key in applied]
     if scaling and masked:  # xarray then scales in the values' own type
         scaling["_FillValue"] = fill
-    replaces = fill is not None and not _is_nan(fill) and (masked or dtype.kind in "iu")
+    replaces = fill is not None and not _is_nan(fill) and (masked or dtype.kind in "biu")
     pack = Pack(dtype, meant, fill.view(meant) if replaces else None, scaling, timed)
     return Encoded(variable, pack, fill)
 

@@ -85,6 +85,8 @@ class Pack:
             return values
         if values.dtype.kind == "c" and self.dtype.kind != "c":
             raise self._misfit(values.flat[0])
+        if self.dtype.kind == "b" and (missing := values != values).any():
+            values = np.where(missing, self._nothing(), values)
         stored = values.astype(self.dtype)
         if self.dtype.kind in "bSUmM":
             wrong = (stored.astype(values.dtype) != values) & (values == values)

@@ -20,6 +20,7 @@ from xr_backend.engine.writing.existing import Existing, Region, box_of, check_w
 from xr_backend.engine.writing.jobs import Job
 from xr_backend.engine.writing.request import Request
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
+from xr_backend.format.consolidated import is_name
 from xr_backend.format.create import group_document
 from xr_backend.graph.writing import postponed
 from xr_backend.location import Location
@@ -199,7 +200,7 @@ def _variables(dataset: Dataset, encoding: Mapping) -> tuple[dict[str, Variable]
     """The variables, each with the encoding to save it by, and the group's attributes."""
     if unknown := [name for name in encoding if name not in dataset.variables]:
         raise NotFoundError(f"encoding= names {unknown}, but there is no such variable to write.")
-    if bad := [name for name in dataset.variables if not isinstance(name, str) or "/" in name]:
+    if bad := [name for name in dataset.variables if not (isinstance(name, str) and is_name(name))]:
         raise UnsupportedError(f"Zarr does not allow the names {bad}. Rename those variables.")
     variables, attrs = conventions.encode_dataset_coordinates(dataset)
     for name, variable in variables.items():

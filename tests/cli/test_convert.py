@@ -1,0 +1,157 @@
+"""`xr-backend convert`, and through it the frame that all commands share."""
+
+import os
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import dask
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import xr_backend as xb
+from tests.writing.oracles import PACKED, assert_stored, files, weather
+from xr_backend.arrays.writing import layout
+from xr_backend.cli.main import main
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def convert(*words):
+    return main(["convert", *map(str, words)])
+
+
+@pytest.fixture
+def netcdf(tmp_path):
+    ds = weather().assign(name=("lat", np.array(list("abcdefghi"), "S")), kind="model")
+    ds.t[0, 0] = np.nan
+    ds.to_netcdf(tmp_path / "a.nc", encoding={"t": PACKED})
+    return tmp_path / "a.nc"
+
+
+@pytest.mark.parametrize("name", ["A1B_north_america.nc", "ostia_monthly.nc"])
+def test_the_corpus_reads_back_identical(tmp_path, name):
+    if "XR_BACKEND_CORPUS" not in os.environ:
+        pytest.skip("XR_BACKEND_CORPUS does not name the corpus")
+    source = Path(os.environ["XR_BACKEND_CORPUS"], "climate", name)
+    assert convert(source, tmp_path) == 0
+    assert_stored(tmp_path, xr.load_dataset(source))
+
+
+@pytest.mark.parametrize(
+    ("flags", "chunks", "shards", "codecs"),
+    [
+        ("", (12, 9, 10), (12, 9, 10), ["zstd", "crc32c"]),
+        ("--chunks time=5 --codec gzip:9", (5, 9, 10), (15, 9, 10), ["gzip", "crc32c"]),
+        ("--shards time=4,lon=-1 --codec none", (4, 9, 10), (4, 9, 10), ["crc32c"]),
+        (
+            "--chunks lat=4 --shards time=6 --codec blosc",
+            (6, 4, 10),
+            (6, 12, 10),
+            ["blosc", "crc32c"],
+        ),
+    ],
+)
+def test_netcdf_is_copied_as_it_is_packed(netcdf, tmp_path, flags, chunks, shards, codecs):
+    assert convert(netcdf, tmp_path / "s", *flags.split()) == 0
+    assert_stored(tmp_path / "s", xr.load_dataset(netcdf))
+    t = zarr.open_array(tmp_path / "s/t")
+    assert (t.chunks, t.shards, t.dtype, t.fill_value) == (chunks, shards, "int16", -32768)
+    assert [codec.to_dict()["name"] for codec in t.compressors] == codecs
+
+
+def test_netcdf3(tmp_path):
+    weather().to_netcdf(tmp_path / "a.nc", format="NETCDF3_64BIT")
+    assert convert(tmp_path / "a.nc", tmp_path / "s") == 0
+    assert_stored(tmp_path / "s", weather())
+
+
+@pytest.mark.parametrize("offset", [280.0, 1000.0])
+def test_files_are_joined_whatever_their_units_and_packing(tmp_path, offset):
+    parts = [weather(5, "2020-01-06 03:00", "h"), weather(5)]
+    parts[0].t.values += offset - 280
+    for n, (part, packing) in enumerate(zip(parts, [{"add_offset": offset}, {}], strict=True)):
+        part.assign(height=("lat", np.arange(9))).to_netcdf(
+            tmp_path / f"{n}.nc", encoding={"t": PACKED | packing}
+        )
+    assert convert(tmp_path / "*.nc", tmp_path / "s", "--chunks", "time=10,lat=2") == 0
+    loaded = [xr.load_dataset(tmp_path / f"{n}.nc") for n in (1, 0)]
+    assert_stored(tmp_path / "s", xr.concat(loaded, "time", data_vars="minimal"))
+    assert zarr.open_array(tmp_path / "s/t").dtype == ("int16" if offset == 280 else "float64")
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_zarr_store_with_groups(tmp_path, zarr_format):
+    tree = xr.DataTree.from_dict({"/": weather(), "/a/b": xr.Dataset({"u": ("time", range(12))})})
+    tree.to_zarr(tmp_path / "a", zarr_format=zarr_format, encoding={"/": {"t": PACKED}})
+    assert convert(tmp_path / "a", tmp_path / "b") == 0
+    found, expected = (xr.open_datatree(tmp_path / name, engine="zarr") for name in "ba")
+    xr.testing.assert_identical(found.load(), expected.load())
+    assert found["a/b/u"].encoding["shards"] == (12,)
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_memory_is_bounded_by_the_shards(tmp_path, monkeypatch, count):
+    monkeypatch.setattr(layout, "SHARD_BYTES", 2**20)
+    values = np.arange(2**23, dtype="f4").reshape(64, 256, 512)
+    ds = xr.Dataset({"v": (("t", "y", "x"), values)}, {"t": np.arange(64)})
+    for n, steps in enumerate(np.split(np.arange(64), count)):
+        ds.isel(t=steps).to_netcdf(tmp_path / f"{n}.nc")
+    tracemalloc.start()
+    try:
+        with dask.config.set(num_workers=2):
+            assert convert(tmp_path / "*.nc", tmp_path / "s", "--shards", "y=8") == 0
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < values.nbytes / 2
+    assert np.array_equal(xb.open_array(tmp_path / "s", "v")[:], values)
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("a.nc s", "--overwrite"),
+        ("b.nc new", "no file"),
+        ("notes.txt new", "No installed engine"),
+        ("a.nc a.nc new", "do not join"),
+        ("s s --overwrite", "lies in the target"),
+        ("a.nc . --overwrite", "lies in the target"),
+        ("a.nc s --overwrite --chunks day=3", "no dimension 'day'"),
+        ("a.nc s --overwrite --chunks time=3 --shards time=4", "variable 't'"),
+        ("a.nc s --overwrite --codec gzip:99", "level"),
+    ],
+)
+def test_a_mistake_is_one_message_and_changes_nothing(netcdf, monkeypatch, capsys, words, message):
+    monkeypatch.chdir(netcdf.parent)
+    Path("notes.txt").write_text("no data")
+    xb.to_zarr(weather(), "s")
+    before = files(".")
+    assert convert(*words.split()) == 2
+    error = capsys.readouterr().err
+    assert error.startswith("error: ")
+    assert message in error
+    assert files(".") == before
+
+
+@pytest.mark.parametrize("flags", ["--chunks 3", "--shards t=0", "--codec x", "--source-options 1"])
+def test_a_malformed_flag_is_explained(capsys, flags):
+    with pytest.raises(SystemExit, match="2"):
+        convert("a", "b", *flags.split())
+    assert f"argument {flags.split()[0]}: " in capsys.readouterr().err
+
+
+def test_a_terminal_gets_a_bar_and_names_as_text(netcdf, tmp_path):
+    target = tmp_path / "[red]\x1b[2J"
+    done = subprocess.run(
+        [sys.executable, "-m", "xr_backend", "convert", netcdf, target],
+        env=os.environ | {"FORCE_COLOR": "1", "TERM": "xterm", "PYTHONUTF8": "1"},
+        capture_output=True,
+        encoding="utf-8",
+        check=True,
+    )
+    assert "100%" in done.stderr
+    assert "[red]\\x1b[2J" in done.stdout

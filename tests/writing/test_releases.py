@@ -1,0 +1,38 @@
+"""Stores that earlier releases wrote. They are never written again.
+
+To add this release's: `python -m tests.writing.test_releases`.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xr_backend as xb
+from tests.writing.oracles import assert_stored
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+ENCODING = {
+    "packed": {"dtype": "int16", "scale_factor": 0.25, "add_offset": 280.0, "_FillValue": -1},
+    "plain": {"chunks": (2, 2), "shards": (4, 4), "compressors": ["blosc"]},
+}
+
+
+def content():
+    values = 280 + np.arange(18.0).reshape(6, 3) / 4
+    values[1, 1] = np.nan
+    return xr.Dataset(
+        {"packed": (("time", "x"), values, {"units": "K"}), "plain": (("time", "x"), -values)},
+        {"time": xr.date_range("2020-01-01", periods=6), "x": ["a", "b", "ü"], "height": 2.0},
+        {"title": "A small store"},
+    )
+
+
+@pytest.mark.parametrize("release", ["0.1.0"])
+def test_it_still_opens(release):
+    assert_stored(FIXTURES / f"{release}.zarr", content())
+
+
+if __name__ == "__main__":
+    xb.to_zarr(content(), FIXTURES / f"{xb.__version__}.zarr", encoding=ENCODING)
