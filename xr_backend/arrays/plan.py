@@ -185,4 +185,5 @@ def _lay_out(
     """The chunks that hold the points, and the points' places once those lie end to end."""
     owners, inside = zip(*map(np.divmod, map(pos.as_array, points), sizes), strict=True)
     _, first, rank = np.unique(pos.label_rows(owners), return_index=True, return_inverse=True)
-    return tuple(owner[first] for owner in owners), (rank * sizes[0] + inside[0], *inside[1:])
+    along = pos.compact(rank * sizes[0] + inside[0])
+    return tuple(owner[first] for owner in owners), (along, *inside[1:])

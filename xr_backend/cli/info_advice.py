@@ -47,7 +47,7 @@ def advice(name: str, meta: ArrayMeta) -> Iterator[str]:
     if objects >= _MANY and nbytes / objects < 4 * _MIB:
         yield (
             f"It lies in {objects:,} objects of {format_bytes(nbytes // objects)}, and each costs "
-            "a request and a Dask task. Group them into larger shards (xr-backend convert --shards)."
+            "a request and a Dask task. Store larger shards (xr-backend convert --shards)."
         )
     if isinstance(meta.chain.serializer, WholeShard):
         yield (

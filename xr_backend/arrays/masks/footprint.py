@@ -17,7 +17,7 @@ from xr_backend.memory.mirror import Mirror
 
 Ints = NDArray[np.intp]
 
-_SPARSE = 12  # picking out a cell takes about as long as weighing so many in a row
+_SPARSE = 4  # picking out a cell takes about as long as weighing so many in a row
 
 
 class Along(NamedTuple):

@@ -12,7 +12,7 @@ from xr_backend.arrays import positions as pos
 from xr_backend.arrays.decoders import Decoded, HostDecoder
 from xr_backend.arrays.masks.footprint import Along, Footprint
 from xr_backend.arrays.masks.frames import Frames
-from xr_backend.arrays.masks.totals import PIECE_ITEMS, Totals
+from xr_backend.arrays.masks.totals import Totals
 from xr_backend.arrays.plan import Plan, Tile
 from xr_backend.arrays.positions import Positions
 from xr_backend.arrays.read import read
@@ -21,6 +21,8 @@ from xr_backend.arrays.source import Source
 from xr_backend.format.sharding import WholeShard
 from xr_backend.memory.cuda import CuPyPrototype, is_on_device
 from xr_backend.memory.prototype import fetch_allocator
+
+_TILE_ITEMS = 2**20
 
 
 def can_reduce(source: Source) -> bool:
@@ -54,8 +56,9 @@ class Reduction:
         frames = Frames.of([along(source, *item) for item in self.kept.items()], self.wanted)
         reduced = tuple(axis for axis in range(len(source.shape)) if axis not in self.kept)
         corners = footprint.corners[:, self.patches.start : self.patches.stop]
-        groups = [Group(reduced, (), tuple(corners))]
-        groups += [Group(tuple(self.kept), (), tuple(frames.corners))] if self.kept else []
+        groups = [Group(reduced, (), tuple(map(pos.compact, corners)))]
+        if self.kept:
+            groups.append(Group(tuple(self.kept), (), tuple(map(pos.compact, frames.corners))))
         return source.array.plan(sorted(groups, key=lambda group: group.axes)), frames
 
     def run(self, source: Source, footprint: Footprint, width: int) -> Any:
@@ -121,7 +124,7 @@ class _Turn(NamedTuple):
 
 class _TotalsSink:
     def __init__(self, source: Source, totals: Totals, turn: _Turn) -> None:
-        self.tile_items = PIECE_ITEMS
+        self.tile_items = _TILE_ITEMS
         self._unpack, self._totals, self._turn = source.unpack, totals, turn
         has_nan = source.dtype.kind == "f" or source.dtype.name == "bfloat16"
         self._skips_holes = has_nan and source.array.options.missing_chunks == "nan"

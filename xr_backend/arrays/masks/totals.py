@@ -16,7 +16,7 @@ from xr_backend.arrays.positions import Positions, as_index
 from xr_backend.arrays.scratch import Scratch
 from xr_backend.arrays.unpack import Unpack
 
-PIECE_ITEMS = 2**18  # are widened to float64 at a time
+_PIECE_ITEMS = 2**18  # are widened to float64 at a time
 
 _WIDE = Scratch()
 _WEIGHERS: WeakKeyDictionary[Footprint, dict[range, Weigher]] = WeakKeyDictionary()
@@ -47,7 +47,7 @@ class Totals:
             weigh = self._weighers[patches] = Weigher(footprint, patches)
         items = len(patches) * footprint.cells
         part, done = np.empty((values.size // items, len(weigh.regions), self._depth)), 0
-        for key in _pieces(values.shape[: -1 - len(footprint.shape)], PIECE_ITEMS // items):
+        for key in _pieces(values.shape[: -1 - len(footprint.shape)], _PIECE_ITEMS // items):
             wide = _widened(values[key], unpack)
             if holes is not None:
                 np.copyto(wide, np.nan, where=holes[key])

@@ -75,7 +75,7 @@ def local_cluster() -> Iterator[Any]:
             worker_dashboard_address=loopback,
             scheduler_kwargs={"dashboard": False, "dashboard_address": loopback},
         ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        Client(cluster) as client,
     ):
         yield client
 

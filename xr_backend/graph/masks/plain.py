@@ -15,8 +15,8 @@ from xr_backend.arrays.masks.footprint import Along, Footprint
 from xr_backend.arrays.masks.reduce import reduce_block
 from xr_backend.format.grid import Axis
 from xr_backend.graph.masks.totals import Box, Job, boxes, footprint_node, totals_array
-from xr_backend.memory.cuda import CuPyPrototype, is_on_device
-from xr_backend.memory.prototype import NUMPY
+from xr_backend.memory.cuda import CuPyPrototype, is_on_device, load_cupy
+from xr_backend.memory.prototype import NUMPY, Prototype
 
 
 def plain_totals(array: Array, job: Job) -> Array:
@@ -35,8 +35,15 @@ def plain_totals(array: Array, job: Job) -> Array:
             yield _reduce, block, tuple(order), node.ref(), wanted, job.depth
 
     chunks = tuple(array.chunks[dim] for dim in job.kept)
-    prototype = CuPyPrototype() if is_on_device(array._meta) else NUMPY
+    prototype = _prototype(array._meta)
     return totals_array(job, job.roi, chunks, prototype, parts, array.dask, list(nodes.values()))
+
+
+def _prototype(meta: Any) -> Prototype:
+    """On a cluster, the current device is each worker's own, so it is not named."""
+    if not is_on_device(meta):
+        return NUMPY
+    return CuPyPrototype(None if meta.device == load_cupy().cuda.Device() else meta.device.id)
 
 
 def _reduce(block: Any, order: tuple[int, ...], *arguments: Any) -> Any:
