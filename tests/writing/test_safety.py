@@ -52,8 +52,9 @@ def around_each_step(monkeypatch, step):
         (staging.Staging, ["swap", "remove"]),
     ]:
         for name in names:
+            original = getattr(owner, name)
 
-            def wrapped(*args, original=getattr(owner, name), name=name):
+            def wrapped(*args, original=original, name=name):
                 step(name)
                 return original(*args)
 
@@ -221,7 +222,7 @@ def test_only_zarr_is_overwritten(tmp_path, content):
         xb.to_zarr(OLD, tmp_path, mode="w")
     with pytest.raises(FileExistsError, match="not a Zarr"):
         xb.create_array(tmp_path, shape=1, dtype="i4", overwrite=True)
-    with pytest.raises(xb.errors.StoreError):
+    with pytest.raises(xb.errors.XrBackendError, match="is a file"):
         xb.to_zarr(OLD, tmp_path / content, mode="w")
     assert files(tmp_path) == {content: b"{}"}
 
