@@ -1,5 +1,6 @@
 """What the emulator promises. The tests double as examples of its use."""
 
+import gc
 import signal
 import subprocess
 import sys
@@ -217,7 +218,11 @@ def test_early_reuse_of_a_pinned_buffer_is_caught() -> None:
 
 
 def test_out_of_memory() -> None:
-    with emulated_gpu.memory_limit(2**20):
+    gc.collect()
+    emulated_gpu.reset_counters()
+    in_use = emulated_gpu.counters().peak_device_bytes[0]  # by other tests' leftovers
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc), emulated_gpu.memory_limit(in_use + 2**20):
         held = cupy.empty(600_000, "uint8")
         with pytest.raises(cupy.cuda.memory.OutOfMemoryError):
             cupy.empty(700_000, "uint8")

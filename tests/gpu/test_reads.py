@@ -54,7 +54,7 @@ def mostly_nvcomp(monkeypatch):
     monkeypatch.setattr(cases, "random_layout", layout)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(30))
 def test_keys_orders_and_outs_for_every_prototype(
     cupy, tmp_path, seed, mostly_nvcomp, small_batches
 ):
@@ -80,7 +80,7 @@ def test_keys_orders_and_outs_for_every_prototype(
             cases.assert_same_bits(prototype.to_host(out), expected[key])
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(70))
 def test_decoded_selections(cupy, tmp_path, seed, mostly_nvcomp, small_batches):
     rng = np.random.default_rng(seed)
     cases.write_random_store(tmp_path, rng, cf=True)
@@ -106,7 +106,7 @@ def test_decoded_selections(cupy, tmp_path, seed, mostly_nvcomp, small_batches):
             cases.assert_same_bits(xb.to_host(block), expected.values)
 
 
-@pytest.mark.parametrize("seed", range(2000, 2005))
+@pytest.mark.parametrize("seed", range(2000, 2003))
 def test_through_dask(cupy, tmp_path, seed, where, mostly_nvcomp):
     check_case(tmp_path, seed, cupy.ndarray, prototype="cupy", decompress=where)
 

@@ -31,6 +31,7 @@ def pool(cupy):
     cupy.cuda.set_allocator(pool.malloc)
     yield pool
     cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    pool.free_all_blocks()
 
 
 @BATCHES

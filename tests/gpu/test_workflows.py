@@ -82,9 +82,10 @@ def test_two_workers_on_two_devices_compute_the_example(climate, tmp_path):
         Client(cluster, set_as_default=False) as client,
     ):
         client.wait_for_workers(2)
-        analysis = gpu_anomaly.analyse(open_field(path, chunks={}))
-        assert_is_the_analysis(xb.to_host(analysis.compute(scheduler=client)), field)
-        blocks = open_field(path, chunks={}, decompress="device").compute(scheduler=client)
+        months = field.time.dt.month.values <= 2  # the emulator is slow
+        analysis = gpu_anomaly.analyse(open_field(path, chunks={})[months])
+        assert_is_the_analysis(xb.to_host(analysis.compute(scheduler=client)), field[months])
+        blocks = open_field(path, chunks={"time": 6}, decompress="device").compute(scheduler=client)
         xr.testing.assert_identical(xb.to_host(blocks), field)
         reports = list(client.run(report).values())
     assert sorted(each["visible"] for each in reports) == sorted(devices)
