@@ -66,6 +66,7 @@ def report(dask_worker):
 
 
 @pytest.mark.gpu(devices=2)
+@pytest.mark.filterwarnings("ignore:The specified chunks separate")
 def test_two_workers_on_two_devices_compute_the_example(climate, tmp_path):
     from distributed import Client, Nanny, Scheduler, SpecCluster
 

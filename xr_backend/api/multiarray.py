@@ -221,7 +221,8 @@ def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
 def _indexable(x: Any) -> Any:
     """`x`, ready to be indexed and copied by other threads, whose streams are not the caller's."""
     x = x.variable if isinstance(x, xr.DataArray) else x
-    if is_on_device(block := x._data if isinstance(x, xr.Variable) else x):
+    block: Any = x._data if isinstance(x, xr.Variable) else x
+    if is_on_device(block):
         with block.device:
             current_stream(block.device.id).synchronize()
     return x if hasattr(x, "shape") and not isinstance(x, Mirror) else np.asarray(x)

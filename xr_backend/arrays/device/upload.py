@@ -48,7 +48,8 @@ class UploadSink(BatchingSink):
         return reserved[2]
 
     def take(self, tile: Tile, decoded: Decoded) -> None:
-        batch, start, room = self._landings.pop(id(tile), None) or self._reserve(tile)
+        reserved = self._landings.pop(id(tile), None)
+        batch, start, room = reserved or self._reserve(tile)
         values = decoded.values if tile.is_whole else stacks.wanted_values(tile, decoded.values)
         if not np.may_share_memory(values, room):  # if so, it was decoded in its landing
             room.view(self._dtype).reshape(values.shape)[...] = self._conversion.on_host(values)
