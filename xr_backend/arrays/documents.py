@@ -8,6 +8,7 @@ from xr_backend.arrays import threads
 from xr_backend.errors import XrBackendError
 from xr_backend.format import documents
 from xr_backend.format.documents import Json
+from xr_backend.format.metadata import ArrayMeta
 from xr_backend.location import Location
 from xr_backend.options import Options
 from xr_backend.stores.base import Absent, Forbidden, Store
@@ -23,6 +24,7 @@ class Documents:
     def __init__(self, store: Store, options: Options) -> None:
         self.store, self.options = store, options
         self._known: dict[str, Json | XrBackendError | None] = {}
+        self.layouts: dict[str, ArrayMeta] = {}  # what the arrays' documents were parsed into
         self.refusal: Forbidden | None = None  # the first that `probe` met
 
     def expect(self, keys: Iterable[str]) -> None:

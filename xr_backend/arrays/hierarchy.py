@@ -25,6 +25,7 @@ from xr_backend.stores.base import Absent, Store
 from xr_backend.stores.keys import as_prefix
 
 _FILES = {3: ("zarr.json",), 2: (".zarray", ".zgroup", ".zattrs")}
+_NOT_LAYOUT = ("attributes", "dimension_names")
 _SUMMARIES = {3: "zarr.json", 2: ".zmetadata"}
 
 
@@ -64,20 +65,26 @@ class ArrayNode(_Node):
 
     @cached_property
     def meta(self) -> ArrayMeta:
-        options = self._files.options
+        files = self._files
         with self._location():
-            if self.zarr_format == 3:
-                return v3.parse_array(self.document, options.limits)
-            attrs, separator = self._entry.attrs, options.key_separator
-            meta = v2.parse_array(self.document, attrs, options.limits, separator)
-            if (
-                separator
-                or meta.separator == "/"
-                or len(meta.shape) < 2
-                or self._files.store.remote
-            ):
+            meta = self._parsed()
+            dotted = meta.zarr_format == 2 and meta.separator == "." and len(meta.shape) > 1
+            if not dotted or files.options.key_separator or files.store.remote:
                 return meta
             return replace(meta, separator=self._separator_in_use(meta), maybe_nested=False)
+
+    def _parsed(self) -> ArrayMeta:
+        """The arrays of a store mostly have a few layouts between them. Each is parsed once."""
+        document, options, known = self.document, self._files.options, self._files.layouts
+        layout = repr([item for item in document.items() if item[0] not in _NOT_LAYOUT])
+        if (twin := known.get(layout)) is not None and twin.zarr_format == self.zarr_format:
+            return replace(twin, dims=self.dims, attrs=self.attrs)
+        if self.zarr_format == 3:
+            known[layout] = v3.parse_array(document, options.limits)
+        else:
+            attrs, separator = self._entry.attrs, options.key_separator
+            known[layout] = v2.parse_array(document, attrs, options.limits, separator)
+        return known[layout]
 
     def _separator_in_use(self, meta: ArrayMeta) -> str:
         """Old nested stores have chunks at "0/0", though their metadata says "0.0"."""
