@@ -50,19 +50,18 @@ def masking(
     limit: Contender | None = decode,
     peers: bool = True,
 ) -> Row:
+    def reduce(name: str, field: xr.DataArray, masks: xr.DataArray) -> np.ndarray:
+        if name == OURS:
+            return xb.apply_masks(field, masks, how=how).values
+        if how == "sum":
+            return xr.dot(field, masks, dim=DIMS).values
+        return field.weighted(masks).mean(DIMS).values
+
     def contender(name: str) -> Contender:
         def prepare(url: str) -> Callable[[], np.ndarray]:
-            masks = make()
-
-            def work() -> np.ndarray:
-                field = READERS[name](url, {}).t2m[:frames]
-                if name == OURS:
-                    return xb.apply_masks(field, masks, how=how).values
-                if how == "sum":
-                    return xr.dot(field, masks, dim=DIMS).values
-                return field.weighted(masks).mean(DIMS).values
-
-            return work
+            masks, cell = make(), xr.DataArray([[1.0]], dims=DIMS)
+            reduce(name, cell.chunk(), cell)  # for its imports
+            return lambda: reduce(name, READERS[name](url, {}).t2m[:frames], masks)
 
         return prepare
 

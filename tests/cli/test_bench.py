@@ -58,7 +58,7 @@ def test_every_combination_beside_the_ceiling_and_zarr(climate, capsys, evicts):
     assert set(evicts) == {str(path) for path in (climate[0] / "t2m/c").glob("*/*/*")}
 
 
-@pytest.mark.parametrize(("workload", "chunks"), zip(STEPS, [30, 30, 24, 4], strict=True))
+@pytest.mark.parametrize(("workload", "chunks"), [*zip(STEPS, [30, 30, 24, 4], strict=True)])
 def test_a_run_does_its_work(climate, workload, chunks):
     subject = Subject.find(str(climate[0]), None, 10**9)
     way = timing.Way("xr_backend", "mmap", "inline")

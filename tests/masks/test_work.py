@@ -11,11 +11,14 @@ from dask._task_spec import DataNode
 
 import xr_backend as xb
 from tests.emulated_gpu.nvrtc_check import compile_cubin
-from tests.gpu.prototypes import RemoteBlocks
+from tests.gpu.prototypes import RemoteBlocks, TaggedBlocks
 from tests.masks.oracle import assert_agrees, check
 from xr_backend.arrays.masks.device import kernel_source
 from xr_backend.arrays.masks.footprint import Footprint
 from xr_backend.arrays.source import Source
+
+
+pytestmark = pytest.mark.filterwarnings("ignore:The specified chunks separate")
 
 
 def decoded(result):
@@ -143,9 +146,9 @@ def test_annotations_stay_with_the_tasks(climate, regions):
     ]
 
 
-@pytest.mark.parametrize("chunks", [None, {}])
-def test_a_users_own_prototype(climate, regions, chunks):
-    field = xb.open_zarr(climate[0], chunks=chunks, prototype=RemoteBlocks()).t2m
+@pytest.mark.parametrize(("chunks", "prototype"), [(None, RemoteBlocks), ({}, TaggedBlocks)])
+def test_a_users_own_prototype(climate, regions, chunks, prototype):
+    field = xb.open_zarr(climate[0], chunks=chunks, prototype=prototype()).t2m
     check(field, climate[1], regions)
 
 

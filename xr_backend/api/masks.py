@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import uuid
 from collections.abc import Hashable
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
 import dask.array as da
 import numpy as np
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from xr_backend.api.transfer import to_host
 from xr_backend.engine.lazy import unwrapped
+from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import from_source, layer_of
 from xr_backend.graph.masks.plain import plain_totals
 from xr_backend.graph.masks.stored import stored_totals
@@ -56,9 +57,10 @@ def apply_masks(
     weights = weights.reshape(math.prod(shape), *weights.shape[len(shape) :])
     job = Job(weights, data.get_axis_num(reduced), _wanted(roi, data, kept), _DEPTHS[how])
 
-    totals = _from_chunks(data.variable, job)
+    variable = _with_known_blocks(data.variable)
+    totals = _from_chunks(variable, job)
     if totals is None:
-        totals = plain_totals(_with_known_blocks(_as_dask(data.variable)), job)
+        totals = plain_totals(_as_dask(variable), job)
     result = xr.DataArray(conclude(totals, shape), dims=(*kept, *regions), attrs=data.attrs)
     result.name = data.name
     return result.assign_coords(_coords(masks, reduced)).assign_coords(_coords(data, reduced))
@@ -128,12 +130,15 @@ def _as_dask(variable: xr.Variable) -> da.Array:
     return variable.chunk(by_dim, f"data-{uuid.uuid4().hex}", chunked_array_type="dask").data
 
 
-def _with_known_blocks(array: Any) -> da.Array:
-    """NumPy may be unable to read the blocks of a user's own prototype."""
-    layer = layer_of(array)
-    if layer is None or isinstance(next(layer.view.leaves()).source.prototype, BuiltinPrototype):
-        return array
-    return array.with_prototype(NUMPY)
+def _with_known_blocks(variable: xr.Variable) -> xr.Variable:
+    """NumPy may be unable to read the blocks of a user's own prototype, so none is made."""
+    lazy, layer = unwrapped(variable._data), layer_of(variable._data)
+    stored = lazy if layer is None else next(layer.view.leaves())
+    if stored is None or isinstance(stored.source.prototype, BuiltinPrototype):
+        return variable
+    if layer is None:
+        return cast(xr.Variable, with_prototype(variable, NUMPY))
+    return variable.copy(data=variable.data.with_prototype(NUMPY))
 
 
 def _coords(array: xr.DataArray, reduced: list[Hashable]) -> xr.Coordinates:

@@ -20,7 +20,6 @@ from xr_backend.arrays.selection import Group
 from xr_backend.arrays.source import Source
 from xr_backend.format.sharding import WholeShard
 from xr_backend.memory.cuda import CuPyPrototype, is_on_device
-from xr_backend.memory.prototype import fetch_allocator
 
 _TILE_ITEMS = 2**20
 
@@ -68,8 +67,8 @@ class Reduction:
         array, prototype = source.array, source.prototype
         if not isinstance(prototype, CuPyPrototype):
             totals = Totals(footprint, frames.total, self.depth)
-            sink, allocate = _TotalsSink(source, totals, turn), fetch_allocator(prototype)
-            read(array, plan, HostDecoder(array.meta), sink, width=width, allocate=allocate)
+            sink = _TotalsSink(source, totals, turn)
+            read(array, plan, HostDecoder(array.meta), sink, width=width)
             return totals.result(frames.numbers)
 
         from xr_backend.arrays.device.chunks import read_chunks

@@ -27,8 +27,6 @@ from xr_backend.graph.masks.totals import Box, Job, footprint_node, totals_array
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import task_width
 from xr_backend.graph.views import Joined, Leaf, View
-from xr_backend.memory.cuda import CuPyPrototype
-from xr_backend.memory.prototype import NUMPY
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +146,7 @@ class _Builder:
 
         layers = source_layers([source])
         inputs = HighLevelGraph(layers, {name: set() for name in layers})
-        prototype = source.prototype if isinstance(source.prototype, CuPyPrototype) else NUMPY
+        prototype = source.prototype
         return totals_array(job, roi, chunks, prototype, parts, inputs, [node], self.annotations)
 
     def _footprint(self, leaf: Leaf, where: list[Positions]) -> DataNode:
