@@ -120,18 +120,18 @@ def _plausible_hole(array: StoredArray) -> str | None:
     fill = array.meta.fill
     if fill.dtype.kind in "OSUT" and not fill.item():
         return None
-    hole = Variable((), fill)
-    # Attributes that xarray cannot apply leave the raw value, as does opening without decoding.
+    value, units = fill, None
+    # Where xarray cannot decode the array, its users see the raw value.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         dims = tuple(map(str, range(len(array.meta.shape))))
-        hole.attrs = raw_variable(array, dims, fill_is_mask=None, keep=False).attrs
-        hole = conventions.decode_cf_variable(array.path, hole.copy()).load()
-    if hole.dtype.kind != "V" and hole.isnull():
-        return None
-    units = hole.attrs.get("units")
-    value = f"{str(hole.values[()])!r:.80}" + (f" in units of {units!r:.80}" if units else "")
-    policy = "nan" if hole.dtype.kind in "fcmM" else "raise"
+        attrs = raw_variable(array, dims, fill_is_mask=None, keep=False).attrs
+        hole = conventions.decode_cf_variable(array.path, Variable((), fill, attrs))
+        if hole.isnull():
+            return None
+        value, units = hole.values, hole.attrs.get("units")
+    shown = f"{value[()]!s:.80} {units or ''!s:.80}".rstrip()
+    policy = "nan" if value.dtype.kind in "fcmM" else "raise"
     return (
-        f"The absent chunks of {array.path!r} read as {value}, which can pass for data. Unless its "
-        f"writer left them out, open with missing_chunks={policy!r}."
+        f"The absent chunks of {array.path or '/'!r} read as {shown!r}, which can pass for data. "
+        f"Unless its writer left them out, open with missing_chunks={policy!r}."
     )

@@ -95,11 +95,22 @@ class Source:
             raw, holes = self.keep()
             flat[...] = self.unpack(selection.pick(raw)) if self.unpack else selection.pick(raw)
             holes = None if holes is None else selection.pick(holes)
-        for step in self.finish:
-            flat = np.asarray(step(flat))
-        if holes is not None and (nothing := self._not_a_value()) is not None:
+        if holes is None or (nothing := self._not_a_value()) is None:
+            return self._finished(flat)
+        if not self.finish:
             flat[holes] = nothing
-        return flat
+            return flat
+        result = np.full(flat.shape, nothing, self.dtype)
+        if (present := flat[~holes]).size:  # a step may refuse the fill value, as for a date
+            values = self._finished(present)
+            result = result.astype(values.dtype, copy=False)
+            result[~holes] = values
+        return result
+
+    def _finished(self, values: NDArray[Any]) -> NDArray[Any]:
+        for step in self.finish:
+            values = np.asarray(step(values))
+        return values
 
     def keep(self) -> tuple[NDArray[Any], NDArray[np.bool_] | None]:
         """What `kept` holds, which is read if it holds nothing yet."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import product
 
 import numpy as np
@@ -62,12 +63,11 @@ class ShardCheck:
             self.missing = [Finding(path, self._key, self._region, "All of it is absent.")]
 
     def decode(self, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None) -> Decoded:
-        """A tile that fails is decoded again chunk by chunk, which leaves nothing for `take`."""
+        """A tile that fails is decoded chunk by chunk, which leaves nothing for `take`."""
         self._any_present |= any(piece is not None for piece in pieces)
-        try:
-            return self._host.decode(tile, pieces, None)
-        except XrBackendError:
-            pass
+        if len(pieces) > 1:
+            with suppress(XrBackendError):
+                return self._host.decode(tile, pieces, None)
         for chunk, piece in zip(tile.cut(1), pieces, strict=True):
             try:
                 self.take(chunk, self._host.decode(chunk, [piece], None))

@@ -58,15 +58,18 @@ class Size(NamedTuple):
 
     def require(self, size: int) -> None:
         if size > self.most:
-            error = TooLong(f"A chunk decodes to more than the {self.most} bytes it may. {_REMEDY}")
-            error.size = size
-            raise error
+            raise self._too_long(size)  # a local would keep the decoded bytes alive, in a cycle
         if self.exact and size < self.most:
             raise corrupt(f"A chunk decodes to {size} bytes, not the {self.most} it should.")
 
     def check(self, data: Bytes) -> Bytes:
         self.require(len(data))
         return data
+
+    def _too_long(self, size: int) -> TooLong:
+        error = TooLong(f"A chunk decodes to more than the {self.most} bytes it may. {_REMEDY}")
+        error.size = size
+        return error
 
 
 class Codec:
