@@ -132,7 +132,7 @@ class Source:
     def _not_a_value(self) -> Any:
         """What marks a missing value of our dtype, if anything does."""
         if self.dtype.kind in "mM":
-            return self.dtype.type("NaT")
+            return np.array("NaT", self.dtype)
         if self.dtype.kind == "O":  # times in other calendars, unless the stored type is objects
             return None if self.array.meta.dtype.kind in "OSUT" else np.nan
         return np.nan if self.dtype.kind in "fc" or self.dtype.name == "bfloat16" else None
