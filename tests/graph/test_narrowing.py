@@ -180,6 +180,15 @@ def test_arrays_mix_with_each_other_and_with_plain_ones(store):
         ours[96]
 
 
+def test_xarray_computes_our_arrays_and_plain_ones_together(store):
+    path, reference = store
+    ds = xb.open_zarr(path)
+    ds["warmer"] = ds.t2m + 1
+    xr.testing.assert_equal(ds.compute().warmer, reference.t2m + 1)
+    both = xr.apply_ufunc(np.maximum, ds.t2m, ds.warmer, dask="parallelized")
+    xr.testing.assert_equal(both, reference.t2m + 1)
+
+
 def test_selections_keep_annotations(store):
     with dask.annotate(resources={"GPU": 1}):
         ds = xb.open_zarr(store[0])

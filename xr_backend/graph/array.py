@@ -62,7 +62,17 @@ def layer_of(array: Any) -> ViewLayer | None:
     return layer if isinstance(layer, ViewLayer) else None
 
 
-class SourceArray(Array):
+class _PassesForArray(type):
+    """Up to 2026.9, xarray refuses to compute arrays together if a set of their types holds two."""
+
+    def __eq__(cls, other: object) -> bool:
+        return other is cls or other is Array
+
+    def __hash__(cls) -> int:
+        return hash(Array)
+
+
+class SourceArray(Array, metaclass=_PassesForArray):
     """Whatever is not a selection gives a plain Dask array. There must be no sibling class: Dask
     refuses arithmetic between two of its subclasses."""
 
