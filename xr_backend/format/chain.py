@@ -123,6 +123,12 @@ class _Copy(BytesCodec):
     def decode(self, data: Bytes, size: Size) -> Bytes:
         return data
 
+    def decode_into(self, data: Bytes, out: memoryview) -> None:
+        if len(out) < 2**16:
+            return super().decode_into(data, out)
+        # NumPy releases the GIL while it copies, and a memoryview does not.
+        np.frombuffer(out, np.uint8)[:] = np.frombuffer(Size(len(out)).check(data), np.uint8)
+
     def encode(self, data: Bytes) -> Bytes:
         return data
 
