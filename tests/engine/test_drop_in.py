@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from packaging.version import Version
 
 import xr_backend as xb
 from tests import cases
@@ -19,6 +20,7 @@ from xr_backend.engine.entrypoint import Entrypoint
 pytestmark = pytest.mark.filterwarnings(
     "ignore::zarr.errors.ZarrUserWarning", "ignore::FutureWarning"
 )
+OLD_XARRAY = Version(xr.__version__) < Version("2026.12")
 CODEC_KEYS = ("compressors", "filters", "serializer")
 
 
@@ -81,7 +83,10 @@ def snapshot(path):
         {"decode_coords": False},
         {"drop_variables": ["time", "nothing"]},
         {"drop_variables": "t2m"},
-        {"use_zarr_fill_value_as_mask": False},
+        pytest.param(
+            {"use_zarr_fill_value_as_mask": False},
+            marks=pytest.mark.skipif(OLD_XARRAY, reason='engine="zarr" ignores it before 2026.12'),
+        ),
         {"create_default_indexes": False},
         {
             "backend_kwargs": {
