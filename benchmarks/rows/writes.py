@@ -21,7 +21,6 @@ PIPELINES = {
     "zarrs": "zarrs.ZarrsCodecPipeline",
 }
 KEPT = ["chunks", "shards", "dtype", "scale_factor", "add_offset", "_FillValue"]
-STEPS = 64
 
 
 def save(writer: str, ds: xr.Dataset, target: str, **keywords: object) -> str:
@@ -34,8 +33,10 @@ def save(writer: str, ds: xr.Dataset, target: str, **keywords: object) -> str:
     return target
 
 
-def prepare(writer: str, url: str, *, dask: bool = False, append: bool = False) -> Callable:
-    ds = xb.open_zarr(url, chunks=None).isel(time=slice(STEPS)).load()
+def prepare(
+    writer: str, url: str, *, steps: int = 32, dask: bool = False, append: bool = False
+) -> Callable:
+    ds = xb.open_zarr(url, chunks=None).isel(time=slice(steps)).load()
     stored = ds.t2m.encoding
     encoding = {key: stored[key] for key in KEPT if key in stored}
     encoding["compressors"] = [*zarr.open_array(url, path="t2m").compressors, Crc32cCodec()]
@@ -54,13 +55,14 @@ def read_back(target: str) -> np.ndarray:
     return sample(xb.open_zarr(target, chunks=None).t2m.values)
 
 
-def writing(store: str, **how: bool) -> Row:
+def writing(store: str, **how: int) -> Row:
     contenders = {writer: partial(prepare, writer, **how) for writer in (OURS, *PIPELINES)}
     return Row(STORES[store], contenders, evidence=read_back)
 
 
 ROWS = {
-    **{f"write-{name}": writing(name) for name in ("zstd", "blosc", "packed", "gzip", "small")},
+    **{f"write-{name}": writing(name) for name in ("zstd", "blosc", "packed", "gzip")},
+    "write-small": writing("small", steps=8),
     "write-dask": writing("zstd", dask=True),
     "write-append": writing("zstd", append=True),
 }

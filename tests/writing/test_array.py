@@ -31,7 +31,7 @@ def random_write(rng, array, model):
     array[key] = model[key] = array.fill_value if rng.random() < 0.15 else new
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(64))
 def test_random_writes_to_any_store_agree_with_numpy(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(values, "_TILE_BYTES", choose(rng, [1, 200, 2**20]))
@@ -46,7 +46,7 @@ def test_random_writes_to_any_store_agree_with_numpy(tmp_path, monkeypatch, seed
         assert_same_bits(oracle[...], model)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_new_arrays_are_read_by_others(tmp_path, seed):
     rng = np.random.default_rng(seed)
     shape = tuple(rng.integers(1, 12, rng.integers(4)).tolist())

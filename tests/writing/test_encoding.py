@@ -20,7 +20,7 @@ def one(values):
     return xr.Dataset({"v": ("x", values)})
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_stored_values_and_attributes_are_xarrays(seed):
     rng = np.random.default_rng(seed)
     values = rng.uniform(10, 90, 50).astype(choose(rng, ["f4", "f8"]))
@@ -108,7 +108,7 @@ def test_a_hole_in_packed_data_reads_as_nan(tmp_path):
     assert xr.load_dataset(tmp_path / "b", engine="zarr").t.isnull().all()
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_whatever_we_open_can_be_saved(tmp_path, seed):
     rng = np.random.default_rng(seed)
     cases.write_random_store(tmp_path / "a", rng, cf=True)

@@ -131,6 +131,16 @@ def test_a_failing_task_keeps_the_old_store(tmp_path):
     assert files(tmp_path) == before
 
 
+@pytest.mark.parametrize("mode", ["w", "r+"])
+def test_values_in_memory_are_checked_before_anything_is_lost(mode):
+    store, bad = {}, weather(6) + 1
+    xb.to_zarr(OLD, store, encoding={"t": PACKED | LAYOUT})
+    before, bad.t[-1], bad.t.encoding = dict(store), 1e6, PACKED
+    with pytest.raises(xb.errors.UnsupportedError, match="does not fit"):
+        xb.to_zarr(bad, store, mode=mode)
+    assert store == before
+
+
 def test_without_an_atomic_swap(tmp_path, monkeypatch):
     monkeypatch.setattr(staging, "_exchange", lambda *_: False)
     xb.to_zarr(OLD, tmp_path / "s")

@@ -115,16 +115,13 @@ def test_a_template_is_filled_by_computing(tmp_path):
     xr.testing.assert_equal(xr.load_dataset(tmp_path, engine="zarr"), weather() + 1)
 
 
-def write_part(path, part):
-    with dask.config.set(scheduler="synchronous"):
-        xb.to_zarr(part, path, region="auto")
-
-
 def test_a_cluster_of_processes_loses_nothing(tmp_path, client):
     ds = weather(40).assign(step=("time", np.arange(40)))
     xb.to_zarr(ds.assign(t=ds.t.chunk(time=2), step=ds.step * 0), tmp_path / "a", compute=False)
     parts = [ds.isel(time=slice(n, n + 2)) for n in range(0, 40, 2)]
-    client.gather([client.submit(write_part, tmp_path / "a", part) for part in parts])
+    client.gather(
+        [client.submit(xb.to_zarr, part, tmp_path / "a", region="auto") for part in parts]
+    )
     assert_stored(tmp_path / "a", ds)
     with dask.config.set(scheduler=client):
         for _ in range(2):
@@ -133,6 +130,13 @@ def test_a_cluster_of_processes_loses_nothing(tmp_path, client):
         with pytest.raises(xb.errors.UnsupportedError, match="another process"):
             xb.to_zarr(source, {})
     assert_stored(tmp_path / "b", ds)
+
+
+def test_processes_add_variables_side_by_side(saved, client):
+    parts = [weather().rename(t=f"t{n}") for n in range(12)]
+    client.gather([client.submit(xb.to_zarr, part, saved, mode="a") for part in parts])
+    found = xb.open_zarr(saved, consolidated=True, missing_chunks="raise")
+    xr.testing.assert_equal(found, xr.merge([weather(), *parts]))
 
 
 def test_groups_and_trees(tmp_path):

@@ -121,6 +121,8 @@ class Array:
         selection = numpy_selection(self.shape, key)
         if is_dask_collection(values):
             values = values.compute()
+        if type(values).__module__.startswith("xarray."):
+            values = values.data
         if isinstance(values, Mirror):
             values = values.get("host")
         values = np.asarray(on_host(values, self._prototype), self.dtype)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 
 from xr_backend.arrays import threads
 from xr_backend.arrays.documents import Documents, join
@@ -43,9 +43,14 @@ class Change:
         self._staging: Staging | None = None
         self._width = options.remote.concurrency if store.remote else 1
 
+    @property
+    def destroys(self) -> bool:
+        """Whether something is lost as soon as the change begins to be applied."""
+        return bool(self.doomed) and self._staging is None
+
     def recover(self) -> None:
         """Undo what a killed writer left half described. Call it before reading the metadata."""
-        with self._lock():
+        with places.metadata_lock(self.store):
             journal.recover(self.store, self.options)
 
     def claim(self, path: str, *, overwrite: bool | None, remedy: str) -> None:
@@ -98,7 +103,7 @@ class Change:
         """Gives the store to write chunks to. If the block fails, the change is taken back."""
         early = not self.store.consolidates  # Icechunk takes chunks only for an array that it has
         try:
-            for path in () if self._staging else self.doomed:
+            for path in self.doomed if self.destroys else ():
                 self._clear(path)
             if early:
                 self._commit()
@@ -117,7 +122,7 @@ class Change:
         store, options, documents = self.store, self.options, self.documents
         if not documents:
             return
-        with self._lock():
+        with places.metadata_lock(self.store):
             if self._staging is None:
                 return tree.publish(store, options, documents, self._summarised)
             (path,) = self.doomed
@@ -132,7 +137,7 @@ class Change:
         store, prefix = self.store, as_prefix(path)
         if not (store.consolidates and self._is_node(path)):
             return store.delete_tree(path)
-        with self._lock():
+        with places.metadata_lock(self.store):
             self._summarised += tree.unsummarise(store, self.options, path)
             tree.mark_unfinished(store, path)
         keys = set(store.keys(path)) - {tree.key_of(path)}
@@ -175,9 +180,6 @@ class Change:
         except Absent:
             return False
         return True
-
-    def _lock(self) -> AbstractContextManager[object]:
-        return places.lock(self.store, journal.KEY)
 
 
 def only_v3() -> UnsupportedError:

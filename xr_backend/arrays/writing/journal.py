@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import time
 from collections.abc import Mapping
 from itertools import groupby
 
@@ -17,6 +18,7 @@ from xr_backend.options import Options
 from xr_backend.stores.base import Absent, Store
 
 KEY = ".unfinished.json"
+_PATIENCE = 10  # seconds
 
 
 def put_all(store: Store, files: Mapping[str, bytes], options: Options) -> None:
@@ -41,6 +43,10 @@ def recover(store: Store, options: Options) -> None:
     """Undo a `put_all` that was cut short, except where someone has written since."""
     if not store.consolidates or (journal := _get(store, KEY, options)) is None:
         return
+    for _ in range(_PATIENCE if store.remote else 0):  # no lock says whether its writer is alive
+        time.sleep(1)
+        if _get(store, KEY, options) != journal:
+            return
     try:
         *others, (last, old, _) = [
             (key, None if text is None else text.encode("latin-1"), digest)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from weakref import WeakValueDictionary
 
 from xr_backend.stores.base import Store
@@ -30,6 +32,20 @@ def lock(store: Store, key: str) -> threading.RLock:
     name = place(store, key)
     with _guard:
         return _locks.setdefault(name, threading.RLock())
+
+
+@contextmanager
+def metadata_lock(store: Store) -> Iterator[None]:
+    """Keeps out other threads and, from a local folder that can be locked, other processes."""
+    with lock(store, "zarr.json"), ExitStack() as stack:
+        if isinstance(store, LocalStore):
+            with suppress(ImportError, OSError):
+                import fcntl
+
+                stack.callback(os.close, folder := os.open(store.root, os.O_RDONLY))
+                fcntl.flock(folder, fcntl.LOCK_EX)
+                stack.callback(fcntl.flock, folder, fcntl.LOCK_UN)  # a forked child shares it
+        yield
 
 
 def _start() -> None:

@@ -55,11 +55,11 @@ def encode_new(name: str, variable: Variable) -> Encoded:
         if key in attrs and key in _PACKING:
             raise MetadataError(f"{key} is in both attrs and encoding. Remove it from one.")
         attrs.setdefault(key, encoding[key])
-    if variable.dtype.kind == "f" and dtype.kind == "f" and "_FillValue" not in encoding:
-        attrs.setdefault("_FillValue", np.nan)
     encoded = _with_pack(variable, dtype, moved, timed)
     if attrs.pop("_FillValue", None) is not None and encoded.fill is not None:
         attrs["_FillValue"] = _fill_attribute(encoded.fill, dtype)
+    elif dtype.kind == "f" and "_FillValue" not in encoding:
+        attrs["_FillValue"] = _fill_attribute(np.nan, dtype)
     return encoded
 
 
@@ -70,7 +70,7 @@ def encode_like(name: str, variable: Variable, dtype: np.dtype, attrs: Mapping) 
     if not timed and "since" in str(variable.attrs.get("units")):
         raw += [key for key in _TIMING if key in variable.attrs]
     for key in raw:
-        ours, theirs = variable.attrs[key], attrs.get(key)
+        ours, theirs = variable.attrs[key], attrs.get(key, "none")
         if not (np.array_equal(ours, theirs) or (_is_nan(ours) and dtype.kind == "f")):
             raise MetadataError(
                 f"The values are encoded with {key}={ours!r}, but the stored array has "

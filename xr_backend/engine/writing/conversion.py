@@ -43,7 +43,7 @@ class Conversion:
                 for path in paths
             ]
             tree = trees[0] if len(trees) == 1 else self._joined(trees)
-            dims = {dim for node in tree.subtree for dim in node.dims}
+            dims = {str(dim) for node in tree.subtree for dim in node.dims}
             if unknown := sorted({*self.chunks, *self.shards} - dims):
                 raise NotFoundError(f"There is no dimension {unknown[0]!r}, only {sorted(dims)}.")
             yield (

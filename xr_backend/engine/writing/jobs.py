@@ -46,6 +46,15 @@ class Job:
         unread = isinstance(self.variable._data, ExplicitlyIndexed) and not is_on_device(inner)
         return self.is_dask or (unread and not self.variable._in_memory)
 
+    def check(self) -> None:
+        """Raise now if values that are in host memory do not fit."""
+        values, array, pack = self.variable._data, self.writer.array, self.writer.pack
+        if pack and isinstance(values, np.ndarray) and values.dtype != array.meta.dtype:
+            flags: Any = ["external_loop", "buffered", "refs_ok"]
+            with array.location():
+                for part in np.nditer(values, flags, buffersize=2**17):
+                    pack(np.asarray(part))
+
     def write(self) -> None:
         values = np.asarray(on_host(self.variable.data))
         self.writer.write(Selection.outer(self.box), values)

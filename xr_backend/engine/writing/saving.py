@@ -48,6 +48,9 @@ def save(
     for path, (dataset, given) in groups.items():
         plan.add_group(join(top, path), dataset, given)
     plan.check_sources()
+    for job in plan.jobs:
+        if job.overwrites or change.destroys:
+            job.check()
 
     later = [job for job in plan.jobs if job.is_dask and not request.compute]
     graphs = [job.graph() for job in later]

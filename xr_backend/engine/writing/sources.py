@@ -25,10 +25,8 @@ def places_read(variable: Variable) -> set[str]:
     held = [data]
     if variable.chunks is not None:
         layers = getattr(getattr(data, "dask", None), "layers", {}).values()
-        singles = (
-            each for each in layers if isinstance(each, MaterializedLayer) and len(each) == 1
-        )
-        held = [value for layer in singles for value in layer.values()]
+        plain = (layer for layer in layers if isinstance(layer, MaterializedLayer))
+        held = [layer[key] for layer in plain for key in layer if isinstance(key, str)]
     return {where for each in held for where in _places(each)}
 
 
