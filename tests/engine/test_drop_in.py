@@ -117,7 +117,11 @@ def test_same_dataset(store, keywords, chunks):
 
 @pytest.mark.parametrize("zarr_format", [None, 2, 3])
 def test_saving_again(store, tmp_path, zarr_format):
-    ours(store, chunks={}).to_zarr(tmp_path, zarr_format=zarr_format)
+    dataset = ours(store, chunks={})
+    if zarr_format == 2 and (store / "zarr.json").exists():  # v2 has no place for v3's codecs
+        for variable in dataset.variables.values():
+            variable.encoding = {k: v for k, v in variable.encoding.items() if k not in CODEC_KEYS}
+    dataset.to_zarr(tmp_path, zarr_format=zarr_format)
     xr.testing.assert_equal(
         xr.load_dataset(tmp_path, engine="zarr"), xr.load_dataset(store, engine="zarr")
     )
