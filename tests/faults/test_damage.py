@@ -2,6 +2,7 @@
 
 import random
 
+import numcodecs
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -115,6 +116,18 @@ def test_entries_may_overlap_and_repeat(web, seed, remote):
     array = xb.open_array(web.url if remote else web.root)
     for key in (..., np.s_[20:50], np.s_[::-17]):
         assert_array_equal(array[key], expected[key])
+
+
+def test_changing_a_result_leaves_the_cache_alone(tmp_path):
+    values = np.empty(2, object)
+    values[:] = [np.arange(3, dtype="<i4"), np.arange(2, dtype="<i4")]
+    ragged = numcodecs.VLenArray("<i4")
+    put(tmp_path / ".zarray", samples.v2_array(None, [ragged.get_config()], "|O", (2,)))
+    (tmp_path / "0").write_bytes(ragged.encode(values))
+    age(tmp_path)
+    array = xb.open_array(tmp_path, chunk_cache="1MB")
+    array[...][0][:] = 9
+    assert array[0].tolist() == [0, 1, 2]
 
 
 def test_a_read_only_result_is_left_alone(tmp_path):

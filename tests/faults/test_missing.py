@@ -15,11 +15,13 @@ from tests.faults.conftest import (
     age,
     array_document,
     open_ours,
+    put,
     store_values,
     unpacked,
     write_field,
     write_group,
 )
+from tests.format.samples import LITTLE, codec, shard
 from xr_backend.errors import MissingChunkError
 
 HOLES = np.s_[16:32, 12:], np.s_[4:8, :6]  # a whole shard, and one innermost chunk
@@ -106,6 +108,22 @@ def test_raw_integers_keep_their_type(holed):
         assert_array_equal(read[8:, :12], raw[8:, :12])
         with pytest.raises(MissingChunkError):
             np.asarray(read[7:, :12])
+
+
+def test_nested_records(tmp_path):
+    fields = [{"name": name, "data_type": "int16"} for name in "ab"]
+    codecs = [shard((4,), [shard((2,), [LITTLE])])]
+    kind = {"data_type": codec("struct", fields=fields), "fill_value": {"a": 0, "b": 0}}
+    put(tmp_path / "zarr.json", array_document((8,), (8,), codecs, **kind))
+    put(tmp_path / "bits/zarr.json", array_document((8,), (8,), codecs, "int32"))
+    bits = np.array([1, 2, 0, 0, 5, 6, 7, 8], "<i4")
+    store_values(tmp_path / "bits", bits)
+    (tmp_path / "bits/c").rename(tmp_path / "c")
+    assert xb.open_array(tmp_path)[...].tobytes() == bits.tobytes()
+    array = xb.open_array(tmp_path, missing_chunks="raise")
+    assert array[[1, 4]]["a"].tolist() == [2, 5]
+    with pytest.raises(MissingChunkError):
+        array[3:]
 
 
 def test_a_read_warns_once(tmp_path):

@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -30,6 +31,7 @@ from xr_backend import tally
 from xr_backend.arrays import cache, read, threads
 from xr_backend.arrays.decoders import HostDecoder
 from xr_backend.arrays.pool import Pool
+from xr_backend.arrays.selection import Selection
 
 
 @pytest.fixture
@@ -58,7 +60,9 @@ def test_a_child_forked_while_everything_is_in_use(web, values):
     def hold():
         budget = threads.fetched_bytes()
         with budget.borrow(2**40, 1), cache.INDEXES._lock, cache.CHUNKS._lock, tally._lock:
-            threads.compute_on_pool(lambda _: (held.set(), release.wait()), range(64), 64)
+            for_all_instances = getattr(Selection.groups, "lock", nullcontext())  # in Python 3.11
+            with for_all_instances:
+                threads.compute_on_pool(lambda _: (held.set(), release.wait()), range(64), 64)
 
     check()
     held, release = threading.Event(), threading.Event()

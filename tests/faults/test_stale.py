@@ -37,6 +37,8 @@ def test_an_array_that_is_not_listed(tmp_path):
     put(tmp_path / "new/zarr.json", array_document((46,), (46,)))
     with pytest.raises(NotFoundError, match="may be stale"):
         open_ours(tmp_path, variables=["new"])
+    with pytest.warns(RuntimeWarning, match="'new'.*may be stale"):
+        assert open_ours(tmp_path, group="new").new.shape == (46,)
 
 
 def grown(path, listed, real):

@@ -13,6 +13,7 @@ from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.scratch import Scratch
 from xr_backend.arrays.shard import Pieces
 from xr_backend.format.metadata import ArrayMeta
+from xr_backend.format.sharding import holes_of
 
 _SCRATCH = Scratch()
 
@@ -45,7 +46,7 @@ class HostDecoder:
         values, holes = meta.chain.decode(present, shape, landing), None
         tally.add(chunks_decoded=len(present))
         if type(values) is not np.ndarray:  # a nested shard, whose absent chunks are masked
-            values, holes = np.ma.getdata(values), np.ma.getmaskarray(values)
+            values, holes = np.ma.getdata(values), holes_of(values)
         if complete:
             return Decoded(values, holes)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -180,6 +181,9 @@ def open_node(
         if inner and path and (node := _summarised(files, path, "", versions)):
             return node
         node = _stored(files, path, versions)
+        if inner and path and _summarised(files, "", "", versions):
+            message = f"{path!r} is in {store.name!r}, but not in its list. {inline.MAY_BE_STALE}"
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         if consolidated and isinstance(node, GroupNode):
             raise MetadataError(
                 "Consolidated metadata was asked for, but there is none for this group. Open "

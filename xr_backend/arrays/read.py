@@ -148,11 +148,11 @@ class ShardRead:
 
 
 def _can_keep(decoded: Decoded) -> bool:
-    """Not values that are arrays themselves: a result would share them with the cache."""
+    """Not objects that can be changed, since a result would share them with the cache."""
     values = decoded.values
     if decoded.holes is not None or not isinstance(values, np.ndarray):
         return False
-    return values.dtype != object or not isinstance(values.flat[0], np.ndarray)
+    return values.dtype != object or set(map(type, values.flat)) <= {str, bytes}
 
 
 def _weight(values: np.ndarray) -> int:

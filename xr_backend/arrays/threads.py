@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from dask.system import CPU_COUNT
 
+from xr_backend.arrays import forks
 from xr_backend.arrays.pool import Pool, check_interrupt
 
 T = TypeVar("T")
@@ -85,18 +85,10 @@ def _start() -> None:
     _fetched = Budget()
 
 
-def _restart_dask() -> None:
-    """Dask's threaded scheduler would wait for ever for threads that a fork left behind."""
-    threaded: Any = sys.modules.get("dask.threaded")
-    if hasattr(threaded, "default_pool"):
-        threaded.default_pool, threaded.pools_lock = None, threading.Lock()
-        threaded.pools.clear()
-
-
 _computing: Pool
 _waiting: Pool
 _fetched: Budget
 _start()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_start)
-    os.register_at_fork(after_in_child=_restart_dask)
+    os.register_at_fork(after_in_child=forks.recover)

@@ -15,6 +15,14 @@ from xr_backend.format.codecs.base import Bytes, Serializer, Shape, Size, corrup
 _ROOM_FOR_GAPS = 2**20
 
 
+def holes_of(values: NDArray[Any]) -> NDArray[np.bool_]:
+    """Where decoded values are those of absent chunks. NumPy masks records field by field."""
+    mask: Any = np.ma.getmaskarray(values)
+    while mask.dtype.names:
+        mask = mask[mask.dtype.names[0]]
+    return mask[(..., *(0,) * (mask.ndim - values.ndim))]
+
+
 @dataclass(frozen=True)
 class Sharding:
     """`counts` is always the number of chunks along each axis of the shard."""
@@ -81,9 +89,7 @@ class WholeShard(Serializer):
         stack = np.full((len(table), *self.chunk_shape), self.fill, self.dtype)
         holes = np.ones(stack.shape, bool)
         stack[present] = np.ma.getdata(chunks)
-        if self.dtype.names:  # NumPy masks these field by field, so their holes go unreported
-            return self._join(stack, shape)
-        holes[present] = np.ma.getmask(chunks)
+        holes[present] = holes_of(chunks)
         return np.ma.MaskedArray(self._join(stack, shape), self._join(holes, shape))
 
     def encode(self, values: NDArray[Any]) -> Bytes:

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,22 +24,26 @@ from xr_backend.graph.names import digest
 _MOST_SHARED = 64  # reads of single chunks in one cell; beyond it, tasks cost more than they save
 
 
-class Spans(NamedTuple):
+@dataclass(frozen=True)
+class Spans:
     """A segment of one axis: stretches of whole chunks within one cell of the block grid."""
 
     axes: tuple[int]
     spans: tuple[range, ...]
     cell: int | None = None  # if it is all of that cell
 
-    @property
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Spans, (self.axes, self.spans, self.cell)
+
+    @cached_property
     def length(self) -> int:
         return sum(map(len, self.spans))
 
-    @property
+    @cached_property
     def name(self) -> str:
-        return repr(self.spans)
+        return repr(self.spans) if len(self.spans) == 1 else digest(repr(self.spans))
 
-    @property
+    @cached_property
     def positions(self) -> tuple[Positions]:
         if len(self.spans) == 1:
             return (self.spans[0],)
