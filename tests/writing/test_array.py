@@ -119,6 +119,8 @@ def test_a_prototype_gets_back_what_it_wrote(tmp_path, request, side, codecs, sh
     ids=lambda values: values.dtype.name,
 )
 def test_other_types(tmp_path, expected):
+    if expected.dtype.names and zarr.__version__.startswith("3.1."):
+        pytest.skip("zarr-python 3.1 does not know the struct data type")
     shapes = {"shape": 5, "chunks": 2, "shards": 4}
     array = xb.create_array(tmp_path, dtype=expected.dtype, write_empty_chunks=False, **shapes)
     array[:3], array[3:] = expected[:3], expected[3:]

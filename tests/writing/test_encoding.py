@@ -101,6 +101,13 @@ def test_values_come_back(tmp_path, values, encoding, lazy):
     assert_stored(tmp_path, ds)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8"])
+@pytest.mark.parametrize("encoding", [{}, {"_FillValue": None}, {"missing_value": -9}])
+def test_a_hole_in_floats_reads_as_nan(tmp_path, dtype, encoding):
+    xb.to_zarr(one(np.ones(3, dtype)).chunk(), tmp_path, encoding={"v": encoding}, compute=False)
+    assert xr.load_dataset(tmp_path, engine="zarr").v.isnull().all()
+
+
 def test_a_hole_in_packed_data_reads_as_nan(tmp_path):
     weather().to_zarr(tmp_path / "a", encoding={"t": PACKED})  # whose fill_value is 0
     xb.to_zarr(xb.open_zarr(tmp_path / "a"), tmp_path / "b")

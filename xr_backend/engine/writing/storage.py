@@ -103,7 +103,7 @@ def _fill_value(encoded: cf.Encoded) -> Any:
     for value in (encoding.get("fill_value"), encoded.fill):
         if value is not None:
             return value
-    if dtypes.kind(dtype) == "f" and not dtype.name.startswith(("float4", "float6")):
+    if dtypes.kind(dtype) == "f" and dtype.name not in dtypes.NARROW_FLOATS:
         return np.nan
     former = np.asarray(encoding.get("former_fill_value"))
     return former[()] if former.dtype == dtype and not dtype.hasobject else None
