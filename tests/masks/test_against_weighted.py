@@ -65,7 +65,7 @@ def check_case(path, seed, monkeypatch, block_type=np.ndarray, **keywords):
     # Small limits give these small arrays the many tiles, pieces and strips of large ones.
     monkeypatch.setattr(reduce, "_TILE_ITEMS", cases.choose(rng, [40, 300, 2**18]))
     monkeypatch.setattr(totals, "_PIECE_ITEMS", cases.choose(rng, [1, 30, 2**18]))
-    monkeypatch.setattr(weigh, "_STRIP", cases.choose(rng, [4, 8192]))
+    monkeypatch.setattr(weigh, "_LONGEST", cases.choose(rng, [4, 8192]))
     monkeypatch.setattr(footprint, "_SPARSE", cases.choose(rng, [2, 12]))
     path = write_real_store(path, rng)
     keywords |= cases.choose(rng, [{}, {}, {"missing_chunks": "nan"}, {"unpack_dtype": "float32"}])

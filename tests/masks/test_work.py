@@ -17,7 +17,6 @@ from xr_backend.arrays.masks.device import kernel_source
 from xr_backend.arrays.masks.footprint import Footprint
 from xr_backend.arrays.source import Source
 
-
 pytestmark = pytest.mark.filterwarnings("ignore:The specified chunks separate")
 
 

@@ -21,7 +21,7 @@ from xr_backend.arrays.source import Source
 from xr_backend.format.sharding import WholeShard
 from xr_backend.memory.cuda import CuPyPrototype, is_on_device
 
-_TILE_ITEMS = 2**20
+_TILE_ITEMS = 2**19
 
 
 def can_reduce(source: Source) -> bool:
@@ -123,7 +123,8 @@ class _Turn(NamedTuple):
 
 class _TotalsSink:
     def __init__(self, source: Source, totals: Totals, turn: _Turn) -> None:
-        self.tile_items = _TILE_ITEMS
+        # With nothing to decompress the time goes to the disk, which is faster in long reads.
+        self.tile_items = _TILE_ITEMS * (1 if source.array.meta.chain.compressors else 8)
         self._unpack, self._totals, self._turn = source.unpack, totals, turn
         has_nan = source.dtype.kind == "f" or source.dtype.name == "bfloat16"
         self._skips_holes = has_nan and source.array.options.missing_chunks == "nan"

@@ -16,7 +16,7 @@ from xr_backend.arrays.positions import Positions, as_index
 from xr_backend.arrays.scratch import Scratch
 from xr_backend.arrays.unpack import Unpack
 
-_PIECE_ITEMS = 2**18  # are widened to float64 at a time
+_PIECE_ITEMS = 2**19  # are widened to float64 at a time
 
 _WIDE = Scratch()
 _WEIGHERS: WeakKeyDictionary[Footprint, dict[range, Weigher]] = WeakKeyDictionary()

@@ -12,7 +12,9 @@ from xr_backend.arrays.masks.footprint import Footprint
 
 Floats = NDArray[np.float64]
 
-_STRIP = 8192  # OpenBLAS starts threads of its own for a dot product of over 10,000 values
+_LONGEST = 8192  # OpenBLAS starts threads of its own for a dot product of over 10,000 values
+_SHORTEST = 100  # below this, the calls cost more than the arithmetic
+_MANY = 501  # NumPy holds the GIL while it makes fewer dot products than this
 
 
 class Weigher:
@@ -91,9 +93,13 @@ class Weigher:
 
 
 def _dot(values: Floats, weights: Floats) -> Any:
-    """The dot product along the last axis, in strips that BLAS computes on the calling thread."""
-    if (length := values.shape[-1]) <= _STRIP:
+    """The dot product along the last axis, in strips that leave the other cores to other tasks."""
+    length = values.shape[-1]
+    rows = math.prod(np.broadcast_shapes(values.shape[:-1], weights.shape[:-1]))
+    count = -(-_MANY // max(rows, 1))
+    count = max(count if length >= count * _SHORTEST else 1, -(-length // _LONGEST))
+    if count == 1:
         return np.vecdot(values, weights)
-    end = length - length % _STRIP
-    strips = (a[..., :end].reshape(*a.shape[:-1], -1, _STRIP) for a in (values, weights))
-    return np.vecdot(*strips).sum(-1) + np.vecdot(values[..., end:], weights[..., end:])
+    end = length - length % count
+    sums = np.vecdot(*(a[..., :end].reshape(*a.shape[:-1], count, -1) for a in (values, weights)))
+    return sums.sum(-1) + np.vecdot(values[..., end:], weights[..., end:])
