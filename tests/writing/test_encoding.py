@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import pytest
@@ -202,6 +203,22 @@ def test_an_append_is_encoded_as_the_store_is(tmp_path, lazy):
     with pytest.raises(xb.errors.UnsupportedError, match="days since 2019"):
         xb.to_zarr(bounded(weather(3, "2021", "h")), tmp_path, append_dim="time")
     xr.testing.assert_identical(xr.load_dataset(tmp_path, engine="zarr"), found)
+
+
+def test_an_append_is_not_rounded(tmp_path):
+    ds = xr.Dataset({"n": ("x", [1]), "when": ("x", TIMES[:1])})
+    xb.to_zarr(ds, tmp_path, encoding={"when": {"dtype": "f4", "units": "hours since 1900-01-01"}})
+    for bad in [ds.assign(n=ds.n / 2), ds.assign(when=ds.when + np.timedelta64(1, "m"))]:
+        with pytest.raises(xb.errors.UnsupportedError, match="does not fit"):
+            xb.to_zarr(bad, tmp_path, append_dim="x")
+    xb.to_zarr(ds.assign(n=ds.n * 1.0), tmp_path, append_dim="x")
+    assert_stored(tmp_path, ds.isel(x=[0, 0]))
+
+
+def test_bfloat16(tmp_path):
+    values = np.array([1.5, np.nan], ml_dtypes.bfloat16)
+    xb.to_zarr(one(values), tmp_path)
+    assert xb.open_zarr(tmp_path).v.values.tobytes() == values.tobytes()
 
 
 def test_an_append_must_suit_the_stored_array(tmp_path):

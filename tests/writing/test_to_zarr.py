@@ -195,6 +195,12 @@ def test_other_stores(request, kind):
         xr.testing.assert_identical(xr.load_dataset(store, engine=engine, **options), weather())
 
 
+def test_a_zip_store(tmp_path):
+    with zarr.storage.ZipStore(tmp_path / "a.zip", mode="w") as store:
+        xb.to_zarr(weather(), store)
+    xr.testing.assert_identical(xb.open_zarr(tmp_path / "a.zip").load(), weather())
+
+
 @pytest.mark.parametrize("chunks", [None, {}])
 def test_cupy_blocks(saved, tmp_path, cupy, chunks):
     ds = xr.open_dataset(saved, engine="xr_backend", chunks=chunks, prototype="cupy")

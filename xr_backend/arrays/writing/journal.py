@@ -27,7 +27,7 @@ def put_all(store: Store, files: Mapping[str, bytes], options: Options) -> None:
     found = threads.fetch_each(lambda key: _get(store, key, options), files, width)
     before = dict(zip(files, found, strict=True))
     keys = sorted((key for key in files if files[key] != before[key]), key=_depth, reverse=True)
-    if not store.consolidates:  # it has transactions of its own, and takes only Zarr's keys
+    if not _takes_journal(store):
         for key in reversed(keys):
             store.put(key, [files[key]])
     elif keys:
@@ -41,7 +41,7 @@ def put_all(store: Store, files: Mapping[str, bytes], options: Options) -> None:
 
 def recover(store: Store, options: Options) -> None:
     """Undo a `put_all` that was cut short, except where someone has written since."""
-    if not store.consolidates or (journal := _get(store, KEY, options)) is None:
+    if not _takes_journal(store) or (journal := _get(store, KEY, options)) is None:
         return
     for _ in range(_PATIENCE if store.remote else 0):  # no lock says whether its writer is alive
         time.sleep(1)
@@ -64,6 +64,11 @@ def recover(store: Store, options: Options) -> None:
             else:
                 store.put(key, [old])
     store.delete(KEY)
+
+
+def _takes_journal(store: Store) -> bool:
+    """Icechunk takes only Zarr's keys, and a zip file cannot delete. Neither shows half a write."""
+    return store.consolidates and getattr(getattr(store, "store", None), "supports_deletes", True)
 
 
 def _get(store: Store, key: str, options: Options) -> bytes | None:

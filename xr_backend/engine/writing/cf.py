@@ -6,6 +6,7 @@ import base64
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -86,7 +87,8 @@ def encode_like(name: str, variable: Variable, dtype: np.dtype, attrs: Mapping) 
     if (dtype.kind in "OSUT") != (variable.dtype.kind in "OSUT"):
         raise MetadataError(f"Values of {variable.dtype} cannot go into an array of {dtype}.")
     variable.attrs = dict(attrs)
-    return _with_pack(variable, dtype, decoded, timed)
+    encoded = _with_pack(variable, dtype, decoded, timed)
+    return encoded._replace(pack=replace(encoded.pack, exact=True))
 
 
 def is_time(variable: Variable) -> bool:

@@ -13,6 +13,7 @@ from xarray.coding.variables import CFScaleOffsetCoder
 from xr_backend.errors import UnsupportedError
 
 _NAT = np.iinfo(np.int64).min
+_SLACK = 1e-6  # what decoding and encoding a time may move it by, in its units
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Pack:
     fill: Any = None  # of type `meant`: what stands for a missing value
     scaling: dict[str, Any] = field(default_factory=dict)  # the encoding that xarray scales by
     is_time: bool = False  # numbers in which the least int64 is NaT
+    exact: bool = False  # nobody asked for this type, so fractions and times may not be rounded
 
     def __call__(self, values: NDArray[Any]) -> NDArray[Any]:
         if self.meant.kind not in "iuf" or values.dtype.kind not in "biuf":
@@ -38,12 +40,19 @@ class Pack:
                 values = values if self.meant.kind == "f" else np.rint(values)
             stored = values.astype(self.meant, copy=missing is not None)
             wrong = self._altered(values, stored)
+            if self._keeps_fractions and given.dtype.kind == "f":
+                rounded = np.abs(stored - given) > _SLACK
+                wrong = rounded if wrong is None else wrong | rounded
         if missing is not None and missing.any():
             stored[missing] = self._nothing()
             wrong = None if wrong is None else wrong & ~missing
         if wrong is not None and wrong.any():
             raise self._misfit(np.atleast_1d(given)[wrong][0])
         return stored.view(self.dtype).reshape(given.shape)
+
+    @property
+    def _keeps_fractions(self) -> bool:
+        return self.exact and not self.scaling and (self.is_time or self.meant.kind != "f")
 
     def _scaled(self, values: NDArray[Any]) -> NDArray[Any]:
         flat = (values if values.dtype.kind == "f" else values.astype(np.float64)).reshape(-1)
