@@ -82,6 +82,7 @@ NEAR_MISSES = [
 HITS = [at(...), at(7, 5), at(slice(None), 21), points([0, 4], [0, 5])]
 
 
+@pytest.mark.filterwarnings("ignore:The specified chunks")
 @pytest.mark.parametrize("way", PATHS)
 def test_policies(holed, way):
     rng = np.random.default_rng(list(way.encode()))

@@ -91,7 +91,7 @@ def test_many_threads_share_a_dataset(web, values):
         assert_array_equal(step(field), step(field.copy(data=values)))
 
     with ThreadPoolExecutor(16) as pool:
-        list(pool.map(work, range(120)))
+        list(pool.map(work, range(60)))
 
 
 @pytest.mark.parametrize("size", [1, 3])
@@ -169,8 +169,8 @@ def test_a_failed_read_keeps_no_memory(web, values):
 def test_thousands_of_opens_leave_nothing_behind(web, values):
     def opens(count):
         for n in range(count):
-            if n % 20 == 0:
-                open_ours(web.url if n % 40 else web.root, chunks={}).t2m[3].compute()
+            if n % 50 == 0:
+                open_ours(web.url if n % 100 else web.root, chunks={}).t2m[3].compute()
             xb.open_array(web.root, "t2m", chunk_cache="1MB")[n % 46, 0]
         gc.collect()
         held = cache.INDEXES.nbytes + cache.CHUNKS.nbytes

@@ -12,7 +12,7 @@ from numpy.testing import assert_array_equal
 import xr_backend as xb
 from tests import cases
 from tests.faults.conftest import LAYOUTS, age, array_document, put, write_field, write_group
-from xr_backend.errors import NotFoundError, StoreError
+from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
 
 pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata")
 
@@ -160,10 +160,22 @@ def test_what_cannot_be_checked_is_not_ok(tmp_path):
     assert not xb.verify(tmp_path).ok
 
 
-def test_no_store_and_a_failing_server_are_errors(web):
+def test_a_store_that_cannot_be_listed(web):
+    write_field(web.root)
+    put(web.root / "zarr.json", {"zarr_format": 3, "node_type": "group"})
+    with pytest.raises(UnsupportedError, match="cannot be listed"):
+        xb.verify(web.url)
+    assert xb.verify(web.url, "t2m").objects == 6
+
+
+@pytest.mark.parametrize(("status", "where"), [(503, "/c/"), (403, "/c/"), (403, "/")])
+def test_no_store_and_a_failing_server_are_errors(web, status, where):
     write_field(web.root)
     with pytest.raises(NotFoundError):
         xb.verify(web.root, "nothing")
-    web.fault = lambda request: 503 if "/c/" in request.path else None
-    with dask.config.set({"xr_backend.remote.retries": 0}), pytest.raises(StoreError, match="503"):
+    web.fault = lambda request: status if where in request.path else None
+    with (
+        dask.config.set({"xr_backend.remote.retries": 0}),
+        pytest.raises(StoreError, match=str(status)),
+    ):
         xb.verify(web.url)

@@ -22,7 +22,7 @@ from xr_backend.format.chain import Chain
 from xr_backend.format.codecs.checksums import FUNCTIONS
 from xr_backend.format.metadata import ArrayMeta
 from xr_backend.format.sharding import WholeShard
-from xr_backend.stores.base import Changed, Forbidden
+from xr_backend.stores.base import Changed
 
 _TILE_BYTES = 2**21
 _SELF_CHECKING = {*FUNCTIONS, "gzip", "zlib", "bz2"}
@@ -45,7 +45,7 @@ class ShardCheck:
         self.missing: list[Finding] = []
 
     def run(self, width: int) -> None:
-        """A server that fails is an error, since that says nothing of the data."""
+        """A server that fails or refuses is an error, since that says nothing of the data."""
         array, path = self._array, self._array.path
         wanted = Selection.outer([range(along.start, along.stop) for along in self._region])
         forget_index(array, self._cell)
@@ -117,7 +117,7 @@ def _boxes(mask: NDArray[np.bool_], region: Region) -> Iterator[Region]:
 
 
 def is_outage(error: XrBackendError, remote: bool) -> bool:
-    return remote and isinstance(error, StoreError) and not isinstance(error, Changed | Forbidden)
+    return remote and isinstance(error, StoreError) and not isinstance(error, Changed)
 
 
 def cells(meta: ArrayMeta) -> Iterator[tuple[int, ...]]:

@@ -11,7 +11,7 @@ from xr_backend.arrays.checking.findings import Finding
 from xr_backend.arrays.documents import Documents, join
 from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, Node, open_node
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.errors import NotFoundError, XrBackendError
+from xr_backend.errors import NotFoundError, UnsupportedError, XrBackendError
 from xr_backend.format import consolidated as inline
 from xr_backend.format.metadata import check_objects
 from xr_backend.location import Location
@@ -50,6 +50,11 @@ class MetadataCheck:
     def _visit(self, path: str, node: Node | None, copies: Copies) -> None:
         if isinstance(node, GroupNode):
             copies = copies | self._summary(node)
+            if not (copies or self.damaged) and self._store.folders(path) is None:
+                raise UnsupportedError(
+                    "The store cannot be listed and has no consolidated metadata. Verify each "
+                    "array by its path."
+                )
         self._compare(path, node, copies)
         node = node or next(filter(None, copies.values()), None)
         with self._noting(path):
@@ -68,8 +73,7 @@ class MetadataCheck:
         names = dict.fromkeys(name for members in copied.values() for name in members)
         found: dict[str, Node] = {}
         if not group.consolidated:
-            if (folders := self._store.folders(group.path)) is None and not copies:
-                group.children()  # says why it cannot
+            folders = self._store.folders(group.path)
             found = group.some([*names, *(name for name in folders or () if name not in names)])
             self.warnings += (
                 f"The folder {join(group.path, name)!r} has no metadata. If it holds an array, "
