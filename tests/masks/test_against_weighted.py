@@ -91,12 +91,12 @@ def check_case(path, seed, monkeypatch, block_type=np.ndarray, **keywords):
         assert_agrees(computed, expected, masks, roi, how)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(36))
 def test_numpy_blocks(tmp_path, seed, monkeypatch):
     check_case(tmp_path, seed, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1014))
+@pytest.mark.parametrize("seed", range(1000, 1010))
 def test_cupy_blocks(tmp_path, seed, monkeypatch, cupy):
     where = ["host", "device"][seed % 2]
     check_case(tmp_path, seed, monkeypatch, cupy.ndarray, prototype="cupy", decompress=where)

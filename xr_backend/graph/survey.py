@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from dask._task_spec import DataNode, convert_legacy_graph, cull
+from dask._task_spec import DataNode, Task, convert_legacy_graph, cull
 from dask.blockwise import Blockwise
 from dask.core import flatten, toposort
 from dask.highlevelgraph import HighLevelGraph, Layer
@@ -79,8 +79,8 @@ class Survey:
         for task in tasks.values():
             if isinstance(task, ReadTask) and isinstance(node := tasks[task.args[0].key], DataNode):
                 self._use(node.value).add_read(cast(Read, task.func).selection)
-            elif isinstance(reduce := getattr(task, "func", None), Reduce):
-                source, footprint = (tasks[ref.key].value for ref in task.args)
+            elif isinstance(task, Task) and isinstance(reduce := task.func, Reduce):
+                source, footprint = (cast(DataNode, tasks[ref.key]).value for ref in task.args)
                 self._use(source).add_reduction(reduce.reduction, footprint)
 
         views = {

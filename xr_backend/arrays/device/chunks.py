@@ -52,4 +52,5 @@ class _WholeChunks:
         return self._sink.landing(stack)
 
     def take(self, tile: Tile, decoded: Decoded) -> None:
-        self._sink.take(self._stacks.pop(id(tile), None) or _Stack.of(tile), decoded)
+        stack = self._stacks.pop(id(tile), None)
+        self._sink.take(stack or _Stack.of(tile), decoded)

@@ -143,7 +143,10 @@ def _cut(region: int, mask: NDArray[Any], axes: Sequence[Along]) -> _Cut | None:
         inner = tuple(range(mask.ndim, 2 * mask.ndim))
         all_counts = _as_chunks(inside, places, layout, shape).view(np.uint8).sum(inner, np.uint32)
         which, cells = np.nonzero(all_counts), None
-        counts, weights = all_counts[which], _as_chunks(mask, places, layout, shape)[which]
+        counts, weights = (
+            all_counts[which].astype(np.intp),
+            _as_chunks(mask, places, layout, shape)[which],
+        )
     else:
         points = np.unravel_index(np.flatnonzero(inside), inside.shape)
         laid_out = (pos.as_array(p)[at] for p, at in zip(places, points, strict=True))
@@ -154,7 +157,7 @@ def _cut(region: int, mask: NDArray[Any], axes: Sequence[Along]) -> _Cut | None:
         which = np.unravel_index(numbers, layout)
         weights, cells = mask[points][order], np.ravel_multi_index(within, shape)[order]
     chunks = np.array([pos.as_array(each)[at] for each, at in zip(touched, which, strict=True)])
-    return _Cut(region, chunks, counts.astype(np.intp), weights, cells)
+    return _Cut(region, chunks, counts, weights, cells)
 
 
 def _as_chunks(

@@ -57,9 +57,11 @@ class Weigher:
             sums = self._dot(values)
             self._mend(sums, values)
         out[..., 0] = self._by_region(sums)
-        if out.shape[-1] == 2 and invalid is None:
+        if out.shape[-1] == 1:
+            return
+        if invalid is None:
             out[..., 1] = self._all_weights()
-        elif out.shape[-1] == 2:
+        else:
             np.copyto(values, np.logical_not(invalid, out=invalid))
             out[..., 1] = self._by_region(self._dot(values))
 

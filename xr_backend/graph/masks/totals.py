@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise, product
 from operator import add
-from typing import Any
+from typing import Any, cast
 
 import dask
 import numpy as np
@@ -19,6 +19,7 @@ from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.typing import Key
 from numpy.typing import NDArray
 
+from xr_backend.arrays import positions as pos
 from xr_backend.arrays.masks.footprint import Footprint
 from xr_backend.graph.chunks import Chunks
 from xr_backend.memory.cuda import is_on_device
@@ -68,8 +69,8 @@ def totals_array(
     name, tail = f"apply-masks-{uuid.uuid4().hex}", (len(job.masks), job.depth)
     tasks: dict[Key, GraphNode] = {}
     for index, box in boxes(chunks):
-        key = (name, *index, 0, 0)
-        wanted = roi[(*(slice(span.start, span.stop) for span in box), ...)]
+        key: Any = (name, *index, 0, 0)
+        wanted = pos.take(roi, box)
         calls = parts(index, box, wanted) if wanted.any() else ()
         made = [Task((f"part-{name}", *index, n), *call) for n, call in enumerate(calls)]
         tasks.update((task.key, task) for task in made)
@@ -89,11 +90,12 @@ def totals_array(
 
 def conclude(totals: Array, regions: tuple[int, ...]) -> Array:
     """The sums or, if the totals have weights, the means, with the regions in this shape."""
-    name, tasks = f"masked-{uuid.uuid4().hex}", {}
+    name = f"masked-{uuid.uuid4().hex}"
+    tasks: dict[Key, GraphNode] = {}
     for index in np.ndindex(totals.numblocks[:-2]):
         key = (name, *index, *(0 for _ in regions))
         tasks[key] = Task(key, _conclude, TaskRef((totals.name, *index, 0, 0)), regions)
-    graph = HighLevelGraph.from_collections(name, tasks, [totals])
+    graph = HighLevelGraph.from_collections(name, tasks, [cast(Any, totals)])
     chunks = (*totals.chunks[:-2], *((n,) for n in regions))
     return Array(graph, name, chunks, meta=totals._meta)
 
