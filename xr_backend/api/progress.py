@@ -17,7 +17,9 @@ def progress(title: str, *, show: bool = True) -> Iterator[Callable[[int, int], 
     """
     screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
     columns = *Progress.get_default_columns(), TimeElapsedColumn()
-    hidden = not (show and screen.is_terminal)
-    with Progress(*columns, console=screen, transient=True, disable=hidden) as bar:
+    if not (show and screen.is_terminal):  # some releases of rich end a disabled bar with a newline
+        yield lambda done, total: None
+        return
+    with Progress(*columns, console=screen, transient=True) as bar:
         task = bar.add_task(title, total=None)
         yield lambda done, total: bar.update(task, completed=done, total=total)

@@ -20,12 +20,14 @@ def covered(meta: ArrayMeta, tile: Tile) -> NDArray[np.bool_]:
     """For each of the tile's chunks, whether a write replaces all of it that is in bounds."""
     result = np.ones((), bool)
     for run in tile.runs:
-        along = np.zeros(run.length, bool)
-        if len(run.axes) == 1:
+        along = np.full(run.length, run.is_whole)
+        if len(run.axes) == 1 and not run.is_whole:
             (axis,), (size,) = run.axes, run.sizes
             starts = meta.shards[axis].start(run.cell[0]) + pos.as_array(run.chunks[0]) * size
             below = pos.count_below(pos.distinct(run.inside[0]), np.arange(run.length + 1) * size)
             along = np.diff(below) == np.minimum(size, meta.shape[axis] - starts)
+        if not along.any():
+            return np.zeros(tile.count, bool)
         result = np.logical_and.outer(result, along)
     return result.reshape(-1)
 
