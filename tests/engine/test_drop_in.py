@@ -344,3 +344,17 @@ print(xr.open_dataset({str(store)!r}, chunks={{}}).rain[1, 0].compute().item())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert done.stdout.strip() == "220.0", done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
+@pytest.mark.parametrize("chunks", [None, {}], ids=str)
+@pytest.mark.parametrize("start", [1620, 2200])
+def test_dates_on_both_sides_of_the_range_of_datetime64(tmp_path, start, chunks):
+    import cftime
+
+    days, units = np.arange(12) * 3650.0, f"days since {start}-01-01"
+    stored = xr.Dataset({"when": ("x", days, {"units": units, "calendar": "standard"})})
+    stored.to_zarr(tmp_path, encoding={"when": {"chunks": (2,)}})
+    when = xr.open_dataset(tmp_path, engine="xr_backend", chunks=chunks).when
+    for key in ([0], [11], [0, 11], slice(None)):
+        assert when[key].values.tolist() == cftime.num2date(days[key], units).tolist()

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from xarray.coding import variables as coders
 from xarray.coding.common import _ElementwiseFunctionArray
+from xarray.coding.times import decode_cf_datetime
 from xarray.core.indexing import LazilyIndexedArray
 
 from xr_backend.arrays.source import Source, Step
@@ -31,7 +32,7 @@ def decoding_source(data: Any) -> Source | None:
     steps: list[Step] = []
     for wrapper in reversed(outer):
         if isinstance(wrapper, _ElementwiseFunctionArray):
-            steps.append(wrapper.func)
+            steps.append(_of_one_type(wrapper.func, wrapper.dtype))
         elif isinstance(wrapper, coders.BoolTypeArray):
             steps.append(partial(np.asarray, dtype=bool))
         elif not isinstance(wrapper, LazilyIndexedArray):
@@ -49,6 +50,14 @@ def decoding_source(data: Any) -> Source | None:
         else:
             rest.append(partial(np.asarray, dtype=dtype))
     return replace(raw.source, dtype=dtype, unpack=unpack, finish=tuple(rest))
+
+
+def _of_one_type(step: Step, dtype: np.dtype) -> Step:
+    """Where some dates need cftime, xarray still gives datetime64 for a block that has none of
+    them, and joining the two kinds of block wraps those dates round."""
+    if dtype.kind == "O" and _keywords(step, decode_cf_datetime):
+        return partial(step, use_cftime=True)
+    return step
 
 
 def _fuse(packed: np.dtype, steps: list[Step]) -> tuple[Unpack | None, list[Step]]:
