@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
+from dask import graph_manipulation
 
 import xr_backend as xb
 from tests import cases
@@ -122,6 +123,52 @@ def test_rechunking_a_selection_does_not_enlarge_its_reads(store):
     assert max(task.func.selection.size for task in reads) <= 32 * 8 * 12
 
 
+ACROSS_THE_CHUNKS = {
+    "a series in one block": lambda x: x.isel(lat=1, lon=2).chunk(time=-1),
+    "tall blocks": lambda x: x.chunk(time=-1, lat=1, lon=2).isel(lat=[0, 9], lon=slice(4)),
+    "scattered steps": lambda x: x.chunk(time=16).isel(time=[90, *range(0, 88, 8)], lat=0),
+    "joined": lambda x: xr.concat([x[48:], x[:48]], "time").isel(lat=3, lon=0).chunk(time=-1),
+}
+
+
+def held_by_tasks(lazy):
+    """For each task, the number of values in the reads that it needs at once."""
+    tasks = dict(lazy.data.dask)
+    sizes = {k: t.func.selection.size for k, t in tasks.items() if isinstance(t, ReadTask)}
+    return [sum(sizes.get(key, 0) for key in task.dependencies) for task in tasks.values()]
+
+
+@pytest.mark.parametrize("operation", ACROSS_THE_CHUNKS.values(), ids=ACROSS_THE_CHUNKS)
+def test_a_small_block_of_many_chunks_never_holds_them_all(store, operation):
+    path, reference = store
+    with dask.config.set({"array.chunk-size": 8 * 4 * 6 * 4}):
+        lazy = operation(xb.open_zarr(path).t2m)
+    assert max(held_by_tasks(lazy)) <= 4 * 8 * 4 * 6
+    assert decoded(lazy, operation(reference.t2m).compute()) == xb.explain(lazy).chunks <= 48
+
+
+@pytest.mark.filterwarnings("ignore:The specified chunks separate")
+def test_opening_in_thin_blocks_never_holds_all_their_chunks(store):
+    path, reference = store
+    with dask.config.set({"array.chunk-size": 8 * 4 * 6 * 4}):
+        lazy = xb.open_zarr(path, chunks={"time": -1, "lat": 1, "lon": 3}).t2m[:, :2, :6]
+    assert max(held_by_tasks(lazy)) <= 4 * 8 * 4 * 6
+    assert decoded(lazy, reference.t2m[:, :2, :6]) == 12
+
+
+def test_a_named_method_of_rechunking_is_dasks(store):
+    array = xb.open_zarr(store[0]).t2m.data.rechunk((-1, 4, 6), method="tasks")
+    assert array.name.startswith("rechunk")
+
+
+def test_writing_to_a_selection_of_everything_leaves_the_original(store):
+    path, reference = store
+    t2m = xb.open_zarr(path).t2m
+    for everything in (np.arange(96), np.ones(96, bool)):
+        t2m.isel(time=everything)[0] = -1
+    xr.testing.assert_equal(t2m, reference.t2m)
+
+
 def test_a_selection_sees_a_write_in_place(store):
     array = xb.open_zarr(store[0]).t2m.data
     before = array.copy()
@@ -144,6 +191,20 @@ def test_a_selection_of_persisted_data_reads_nothing(store):
     path, reference = store
     kept = xb.open_zarr(path).persist()
     assert decoded(kept.isel(time=[5, 1]), reference.isel(time=[5, 1])) == 0
+
+
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[1:], np.s_[[40, 3, 4], 2]], ids=str)
+def test_a_clone_reads_by_itself_and_can_be_made_to_wait(store, key):
+    array, values = xb.open_zarr(store[0]).t2m.data[key], store[1].t2m.values[key]
+    clone = graph_manipulation.clone(array)
+    assert not clone.dask.keys() & array.dask.keys()
+    np.testing.assert_array_equal(clone, values)
+    with xb.counters() as counted:
+        first = dask.delayed(lambda: counted.chunks_decoded)()
+        bound = graph_manipulation.bind(array, first)
+        result, before = dask.compute(bound, first)
+    assert before == 0
+    np.testing.assert_array_equal(result, values)
 
 
 def test_chunks_agree_with_those_of_plain_variables(store):

@@ -31,9 +31,13 @@ def from_source(source: Source, chunks: Any = None, selection: Selection | None 
         check_objects(source.array.meta, source.array.options.limits)
     if selection is None or selection.is_whole(source.shape):
         chunks = _normalized(chunks, source)
-        return from_view(Leaf.whole(source, chunks), chunks)
-    view = Leaf.whole(source, _normalized(None, source)).select(selection)
-    chunks = normalize_chunks(chunks, view.shape, dtype=source.dtype)
+        view = Leaf.whole(source, chunks)
+        if view.suits(chunks):
+            return from_view(view, chunks)
+        view = Leaf.whole(source, _normalized(None, source))
+    else:
+        view = Leaf.whole(source, _normalized(None, source)).select(selection)
+        chunks = normalize_chunks(chunks, view.shape, dtype=source.dtype)
     return from_view(view.rechunk(chunks), chunks)
 
 
@@ -88,7 +92,8 @@ class SourceArray(Array, metaclass=_PassesForArray):
         if items is not None and _array_ranks(items) in ([], [1]):
             selection = outer_selection(self.shape, key)
             if selection.is_whole(self.shape):
-                return self
+                # As with NumPy, writing to what a list selected leaves the original alone.
+                return self.copy() if _array_ranks(items) else self
             if (result := self._select(selection, outer_chunks(self.chunks, items))) is not None:
                 return result
         return super().__getitem__(key)
@@ -120,7 +125,7 @@ class SourceArray(Array, metaclass=_PassesForArray):
         method: Any = None,
     ) -> Any:
         layer = layer_of(self)
-        if layer is None or balance or not self.size:
+        if layer is None or balance or method or not self.size:
             return super().rechunk(chunks, threshold, block_size_limit, balance, method)
         if isinstance(chunks, dict):
             by_axis = {validate_axis(axis, self.ndim): sizes for axis, sizes in chunks.items()}

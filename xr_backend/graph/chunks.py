@@ -20,10 +20,15 @@ from xr_backend.format.metadata import ArrayMeta
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
 
+def block_limit() -> int:
+    """The bytes that a block should not pass."""
+    return parse_bytes(dask.config.get("array.chunk-size"))
+
+
 def preferred_blocks(meta: ArrayMeta, itemsize: int) -> tuple[int | tuple[int, ...], ...]:
     """A block for each shard, split evenly on chunk edges while it passes `array.chunk-size`."""
     sizes = [max(axis.sizes) for axis in meta.shards]
-    limit = parse_bytes(dask.config.get("array.chunk-size"))
+    limit = block_limit()
     for n, (shards, chunks) in enumerate(zip(meta.shards, meta.chunks, strict=True)):
         nbytes = itemsize * math.prod(map(min, sizes, meta.shape))
         if nbytes <= limit:

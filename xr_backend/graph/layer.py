@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from typing import Any
 
 from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef
+from dask.base import clone_key
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.typing import Key
 from dask.utils import cached_cumsum
 
 from xr_backend.arrays.source import Source
 from xr_backend.graph import readahead
-from xr_backend.graph.chunks import Chunks
+from xr_backend.graph.chunks import Chunks, block_limit
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Read, ReadTask
-from xr_backend.graph.views import Leaf, Reads, View
+from xr_backend.graph.views import Cuts, Leaf, Reads, View
+
+_MOST_HELD = 4  # blocks' worth of reads that one task may need at once
 
 
 class ViewLayer(Layer):
@@ -31,7 +34,7 @@ class ViewLayer(Layer):
 
     def __init__(self, view: View, chunks: Chunks, annotations: Mapping[str, Any] | None) -> None:
         super().__init__(annotations)
-        self.view, self.chunks = view, chunks
+        self.view, self.chunks, self._limit = view, chunks, block_limit()
         self._is_cells = isinstance(view, Leaf) and view.has_blocks(chunks)
         if isinstance(view, Leaf) and self._is_cells:
             self.name = view.cell_name
@@ -56,6 +59,19 @@ class ViewLayer(Layer):
         tasks = self._tasks(sorted(filter(self._is_output, keys)))  # type: ignore[type-var]
         dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
         return MaterializedLayer(tasks, self.annotations), dependencies
+
+    def clone(
+        self, keys: set[Key], seed: Hashable, bind_to: Key | None = None
+    ) -> tuple[Layer, bool]:
+        """For `dask.graph_manipulation`, which does not look inside a `Task` for keys to rename.
+
+        What reads wait for is bound to their source, in its own layer.
+        """
+        own = (key for key in self._all if key in keys or not self._is_output(key))
+        sources = keys.intersection(source_key(leaf.source) for leaf in self.view.leaves())
+        new: dict[Key, Any] = {key: clone_key(key, seed) for key in (*own, *sources)}
+        tasks = (task.substitute(new, key=new.get(key)) for key, task in self._all.items())
+        return MaterializedLayer({task.key: task for task in tasks}, self.annotations), False
 
     def __len__(self) -> int:
         return math.prod(map(len, self.chunks)) if self._is_cells else len(self._all)
@@ -97,11 +113,12 @@ class ViewLayer(Layer):
     def _tasks(self, outputs: Iterable[Key]) -> dict[Key, GraphNode]:
         tasks: dict[Key, GraphNode] = {}
         reads: Reads = {}
+        cuts: Cuts = {}
         for key in outputs:
             if not all(box := self.box(key)):
                 source = next(self.view.leaves()).source
                 tasks[key] = Task(key, source.prototype.empty, tuple(map(len, box)), source.dtype)
-            elif isinstance(block := self.view.block(box, reads), Task):
+            elif isinstance(block := self._block(box, reads, cuts), Task):
                 tasks[key] = Task(key, block.func, *block.args)
             elif block.key != key:
                 tasks[key] = Alias(key, block.key)
@@ -109,7 +126,19 @@ class ViewLayer(Layer):
             readahead.watch(source)
             read = Read(segments, among=len(reads))
             tasks[key] = ReadTask(key, read, TaskRef(source_key(source)), _data_producer=True)
-        return tasks
+        return tasks | cuts
+
+    def _block(self, box: list[range], reads: Reads, cuts: Cuts) -> Task | TaskRef:
+        """Reads that are too much to hold together are each cut down to what the block takes."""
+        needed: Reads = {}
+        block = self.view.block(box, needed, None)
+        reads |= needed
+        if len(needed) > 1:
+            itemsize = next(self.view.leaves()).source.dtype.itemsize
+            held = sum(math.prod(s.length for s in segments) for _, segments in needed.values())
+            if held > _MOST_HELD * max(self._limit // max(1, itemsize), math.prod(map(len, box))):
+                return self.view.block(box, needed, cuts)
+        return block
 
 
 def source_key(source: Source) -> str:

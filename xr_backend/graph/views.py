@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -18,13 +19,14 @@ from xr_backend.arrays.selection import Index, Selection
 from xr_backend.arrays.source import Source
 from xr_backend.format.grid import Axis
 from xr_backend.format.sharding import WholeShard
-from xr_backend.graph.chunks import are_cells, snap
-from xr_backend.graph.covers import AxisCover, PointCover, Segment
+from xr_backend.graph.chunks import are_cells, block_limit, snap
+from xr_backend.graph.covers import AxisCover, Piece, PointCover, Segment
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Gather
 from xr_backend.memory.prototype import Prototype
 
 Reads: TypeAlias = dict[Key, tuple[Source, tuple[Segment, ...]]]
+Cuts: TypeAlias = dict[Key, Task]
 NewChunks: TypeAlias = Sequence[tuple[int, ...] | None]
 
 _BROAD = 3 / 4  # a selection that keeps more than this of an axis uses its parent's reads
@@ -71,6 +73,21 @@ class Leaf(_Cached):
             map(are_cells, chunks, self.cells)
         )
 
+    def suits(self, chunks: NewChunks) -> bool:
+        """Whether no read is both too large for a block and much larger than one of these."""
+        read = 1
+        for index, cells, stored, length in zip(
+            self.selection.indexes,
+            self.cells,
+            self.source.array.meta.chunks,
+            self.source.shape,
+            strict=True,
+        ):
+            read *= min(length, max((cells if index.dims else stored).sizes))
+        if read * self.source.dtype.itemsize <= block_limit():
+            return True
+        return read <= 2 * math.prod(max(sizes) for sizes in chunks if sizes)
+
     def leaves(self) -> Iterator[Leaf]:
         yield self
 
@@ -90,8 +107,8 @@ class Leaf(_Cached):
     def rechunk(self, chunks: NewChunks) -> Leaf:
         """With cells that follow the new chunks, so that blocks are read and not shuffled.
 
-        Only an axis that is wholly selected can follow. If another cannot, none may grow, or a
-        read could be far larger than any block.
+        Only an axis that is wholly selected can follow. If another cannot, or the stored chunks are
+        too wide for the blocks, none may grow, or a read could be far larger than any block.
         """
         indexes, stored = self.selection.indexes, self.source.array.meta.chunks
         new = {
@@ -101,18 +118,22 @@ class Leaf(_Cached):
             and index.dims
             and (sizes := chunks[index.dims[0]])
         }
-        may_grow = None not in chunks and len(new) == sum(bool(index.dims) for index in indexes)
-        cells = list(self.cells)
-        for axis, grid in new.items():
-            if may_grow or max(grid.sizes) <= max(cells[axis].sizes):
-                cells[axis] = grid
-        return replace(self, cells=tuple(cells))
+        cells = tuple(new.get(axis, old) for axis, old in enumerate(self.cells))
+        if None not in chunks and len(new) == sum(bool(index.dims) for index in indexes):
+            grown = replace(self, cells=cells)
+            if not self.selection.size or grown.suits(chunks):
+                return grown
+        pairs = zip(cells, self.cells, strict=True)
+        return replace(self, cells=tuple(min(pair, key=lambda c: max(c.sizes)) for pair in pairs))
 
     def with_prototype(self, prototype: Prototype) -> Leaf:
         return replace(self, source=self.source.with_prototype(prototype))
 
-    def block(self, box: Sequence[Positions], reads: Reads) -> Task | TaskRef:
-        """What computes these positions along each dim, after adding what it needs to `reads`."""
+    def block(self, box: Sequence[Positions], reads: Reads, cuts: Cuts | None) -> Task | TaskRef:
+        """What computes these positions along each dim, after adding what it needs to `reads`.
+
+        With `cuts`, it takes its part of each read from a task that is added there.
+        """
         found = [
             list(cover.locate(self._points(group.dims, box)))
             for group, cover in zip(self.selection.groups, self._covers, strict=True)
@@ -120,19 +141,33 @@ class Leaf(_Cached):
         refs = []
         for pieces in product(*found):
             segments = tuple(piece.segment for piece in pieces)
-            refs.append(TaskRef(key := self._key(segments)))
+            key = self._key(segments)
             reads[key] = self.source, segments
+            refs.append(TaskRef(key if cuts is None else self._cut(key, pieces, cuts)))
 
         shape, dims = tuple(map(len, box)), self.selection.flat_dims
         if (
-            len(refs) == 1
+            cuts is None
+            and len(refs) == 1
             and dims == tuple(range(len(shape)))
             and shape == tuple(len(piece.which) for (piece,) in found)
             and all(pos.is_all(piece.inside, piece.segment.length) for (piece,) in found)
         ):
             return refs[0]
-        moves = tuple(tuple((piece.which, piece.inside) for piece in each) for each in found)
+        moves = tuple(
+            tuple((p.which, p.inside if cuts is None else range(len(p.which))) for p in each)
+            for each in found
+        )
         return Task(None, Gather(self.source.prototype, shape, dims, moves), *refs)
+
+    def _cut(self, read: Key, pieces: Sequence[Piece], cuts: Cuts) -> Key:
+        """The key of a task that takes these pieces out of a read."""
+        shape = tuple(len(piece.which) for piece in pieces)
+        moves = tuple(((range(len(piece.which)), piece.inside),) for piece in pieces)
+        gather = Gather(self.source.prototype, shape, tuple(range(len(shape))), moves)
+        key = f"cut-{digest(read, moves)}"
+        cuts[key] = Task(key, gather, TaskRef(read))
+        return key
 
     @cached_property
     def _covers(self) -> list[AxisCover | PointCover]:
@@ -236,10 +271,10 @@ class Joined(_Cached):
     def with_prototype(self, prototype: Prototype) -> Joined:
         return replace(self, parts=tuple(part.with_prototype(prototype) for part in self.parts))
 
-    def block(self, box: Sequence[Positions], reads: Reads) -> Task | TaskRef:
+    def block(self, box: Sequence[Positions], reads: Reads, cuts: Cuts | None) -> Task | TaskRef:
         """As `Leaf.block`."""
         found = list(self._locate(box[self.axis]))
-        blocks = [part.block(_with(box, self.axis, inside), reads) for part, _, inside in found]
+        blocks = [part.block(_with(box, self.axis, at), reads, cuts) for part, _, at in found]
         if len(blocks) == 1:
             return blocks[0]
         shape = tuple(map(len, box))
