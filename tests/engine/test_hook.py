@@ -104,3 +104,15 @@ def test_only_numeric_data_lands_on_the_device(tmp_path):
         assert on_device == {"t2m", "rain", "land", "crs"}
         assert counted.downloads == 0
         xr.testing.assert_identical(xb.to_host(loaded), xr.load_dataset(tmp_path, engine="zarr"))
+
+
+def test_a_lock_gets_xarrays_own_array(store):
+    opened = lazy(store, chunks={}, from_array_kwargs={"lock": True})
+    assert type(opened.t2m.data) is not SourceArray
+    xr.testing.assert_identical(opened, store[1])
+
+
+@pytest.mark.gpu
+def test_chunking_that_would_bring_blocks_to_the_host_is_refused(store):
+    with pytest.raises(xb.errors.UnsupportedError, match=r"chunks=\{\}"):
+        lazy(store, prototype="cupy").chunk(time=5, lock=True)

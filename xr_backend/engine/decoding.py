@@ -52,7 +52,7 @@ def decoding_source(data: Any) -> Source | None:
     return replace(raw.source, dtype=dtype, unpack=unpack, finish=tuple(rest))
 
 
-def _of_one_type(step: Step, dtype: np.dtype) -> Step:
+def _of_one_type(step: Any, dtype: np.dtype) -> Step:
     """Where some dates need cftime, xarray still gives datetime64 for a block that has none of
     them, and joining the two kinds of block wraps those dates round."""
     if dtype.kind == "O" and _keywords(step, decode_cf_datetime):
