@@ -125,6 +125,7 @@ def test_rechunking_a_selection_does_not_enlarge_its_reads(store):
 
 ACROSS_THE_CHUNKS = {
     "a series in one block": lambda x: x.isel(lat=1, lon=2).chunk(time=-1),
+    "a series from one block": lambda x: x.chunk(-1).isel(lat=1, lon=2),
     "tall blocks": lambda x: x.chunk(time=-1, lat=1, lon=2).isel(lat=[0, 9], lon=slice(4)),
     "scattered steps": lambda x: x.chunk(time=16).isel(time=[90, *range(0, 88, 8)], lat=0),
     "joined": lambda x: xr.concat([x[48:], x[:48]], "time").isel(lat=3, lon=0).chunk(time=-1),

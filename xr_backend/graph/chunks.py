@@ -19,6 +19,8 @@ from xr_backend.format.metadata import ArrayMeta
 
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
+MOST_HELD = 4  # blocks' worth of reads that one task may need at once
+
 
 def block_limit() -> int:
     """The bytes that a block should not pass."""

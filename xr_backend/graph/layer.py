@@ -16,12 +16,10 @@ from dask.utils import cached_cumsum
 
 from xr_backend.arrays.source import Source
 from xr_backend.graph import readahead
-from xr_backend.graph.chunks import Chunks, block_limit
+from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.graph.views import Cuts, Leaf, Reads, View
-
-_MOST_HELD = 4  # blocks' worth of reads that one task may need at once
 
 
 class ViewLayer(Layer):
@@ -136,7 +134,7 @@ class ViewLayer(Layer):
         if len(needed) > 1:
             itemsize = next(self.view.leaves()).source.dtype.itemsize
             held = sum(math.prod(s.length for s in segments) for _, segments in needed.values())
-            if held > _MOST_HELD * max(self._limit // max(1, itemsize), math.prod(map(len, box))):
+            if held > MOST_HELD * max(self._limit // max(1, itemsize), math.prod(map(len, box))):
                 return self.view.block(box, needed, cuts)
         return block
 

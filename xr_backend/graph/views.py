@@ -19,7 +19,7 @@ from xr_backend.arrays.selection import Index, Selection
 from xr_backend.arrays.source import Source
 from xr_backend.format.grid import Axis
 from xr_backend.format.sharding import WholeShard
-from xr_backend.graph.chunks import are_cells, block_limit, snap
+from xr_backend.graph.chunks import MOST_HELD, are_cells, block_limit, preferred_blocks, snap
 from xr_backend.graph.covers import AxisCover, Piece, PointCover, Segment
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Gather
@@ -102,7 +102,20 @@ class Leaf(_Cached):
                 reach[axis] = wanted
                 narrowed += [axis] if index.dims else []
         shared_axis = narrowed[0] if narrowed else self.shared_axis
-        return Leaf(self.source, selection, self.cells, tuple(reach), shared_axis)
+        cells = self._bounded_cells() if 2 * second.size <= self.selection.size else self.cells
+        return Leaf(self.source, selection, cells, tuple(reach), shared_axis)
+
+    def _bounded_cells(self) -> tuple[Axis, ...]:
+        """A small part of a huge block, as of `chunks={"time": -1}`, is read shard by shard."""
+        meta, itemsize = self.source.array.meta, self.source.dtype.itemsize
+        sizes = (min(max(cells.sizes), n) for cells, n in zip(self.cells, meta.shape, strict=True))
+        if itemsize * math.prod(sizes) <= MOST_HELD * block_limit():
+            return self.cells
+        preferred = (
+            Axis.regular(size) if isinstance(size, int) else Axis.from_sizes(size)
+            for size in preferred_blocks(meta, itemsize)
+        )
+        return tuple(map(_finer, self.cells, preferred))
 
     def rechunk(self, chunks: NewChunks) -> Leaf:
         """With cells that follow the new chunks, so that blocks are read and not shuffled.
@@ -123,8 +136,7 @@ class Leaf(_Cached):
             grown = replace(self, cells=cells)
             if not self.selection.size or grown.suits(chunks):
                 return grown
-        pairs = zip(cells, self.cells, strict=True)
-        return replace(self, cells=tuple(min(pair, key=lambda c: max(c.sizes)) for pair in pairs))
+        return replace(self, cells=tuple(map(_finer, cells, self.cells)))
 
     def with_prototype(self, prototype: Prototype) -> Leaf:
         return replace(self, source=self.source.with_prototype(prototype))
@@ -295,6 +307,10 @@ class Joined(_Cached):
 
 
 View: TypeAlias = Leaf | Joined
+
+
+def _finer(first: Axis, second: Axis) -> Axis:
+    return first if max(first.sizes) <= max(second.sizes) else second
 
 
 def _with(items: Any, place: int, item: Any) -> tuple[Any, ...]:
