@@ -93,11 +93,19 @@ class _Indexed(Shard):
                 size = 0
             batches[-1].append(tile)
             size += sum(self.entries(tile)[:, 1].tolist())
+        if len(batches) > 1:
+            self.reader.expect(
+                lambda: merge_spans(*self._stored(tiles), self.array.store.max_gap)[0]
+            )
         return batches
+
+    def _stored(self, tiles: Sequence[Tile]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        offsets, sizes = np.concatenate([self.entries(tile) for tile in tiles]).T
+        return offsets, sizes
 
     @contextmanager
     def fetch(self, tiles: Sequence[Tile], allocate: Allocate | None) -> Iterator[list[Pieces]]:
-        offsets, sizes = np.concatenate([self.entries(tile) for tile in tiles]).T
+        offsets, sizes = self._stored(tiles)
         limit = self.array.meta.chain.max_encoded_size(tiles[0].chunk_shape)
         if (largest := int(sizes.max())) > limit:
             raise _too_long(largest, limit)

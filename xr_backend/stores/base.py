@@ -74,6 +74,9 @@ class Reader(ABC):
     def stat(self) -> None:
         """Learn `size` and `version` from the store, unless this reader has already done so."""
 
+    def expect(self, spans: Callable[[], list[tuple[int, int]]]) -> None:  # noqa: B027
+        """A way to learn what (start, stop) spans are about to be read, should that help."""
+
     def close(self) -> None:  # noqa: B027 - most readers hold nothing
         """Release what the reader holds. Bytes that it returned stay valid."""
 

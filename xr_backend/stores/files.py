@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
+from contextlib import suppress
 from stat import S_ISREG
 
 from xr_backend import tally
@@ -15,12 +16,14 @@ from xr_backend.stores.base import Absent, Allocate, Changed, SizedReader, alloc
 # Without O_NONBLOCK, opening a FIFO waits for a writer. It does nothing to a regular file.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
 _SECOND = 10**9
+_AHEAD_BYTES, _ADVICE_BYTES = 256 * 2**20, 2**20
 
 
 class FileReader(SizedReader):
     """It holds the file open, so a replacement by rename leaves it reading the old version."""
 
     _fd = -1
+    _expected: Callable[[], list[tuple[int, int]]] | None = None
 
     def __init__(self, path: str, version: Hashable | None = None) -> None:
         try:
@@ -61,7 +64,11 @@ class FileReader(SizedReader):
         tally.add(requests=1, bytes_read=stop - start)
         return data
 
+    def expect(self, spans: Callable[[], list[tuple[int, int]]]) -> None:
+        self._expected = spans if hasattr(os, "RWF_NOWAIT") else None
+
     def close(self) -> None:
+        self._expected = None
         fd, self._fd = self._fd, -1
         if fd >= 0:
             os.close(fd)
@@ -70,7 +77,28 @@ class FileReader(SizedReader):
 
     def _fetch(self, start: int, stop: int, allocate: Allocate | None) -> memoryview:
         buffer = (allocate or allocate_plain)(stop - start)
-        return buffer[: self._fill(buffer, start, stop - start)]
+        done = self._take_cached(buffer, start)
+        return buffer[: done + self._fill(buffer[done:], start + done, stop - start - done)]
+
+    def _take_cached(self, buffer: memoryview, offset: int) -> int:
+        """Read what is in the page cache. If not all is, set the disk to work on all that is
+        expected: chunks are not read in the file's order, so the kernel would not guess."""
+        if (expected := self._expected) is None:
+            return 0
+        try:
+            done = os.preadv(self._fd, [buffer], offset, os.RWF_NOWAIT)
+        except OSError:
+            done = 0
+        if done < len(buffer):
+            self._expected, room = None, _AHEAD_BYTES
+            with suppress(OSError):
+                for start, stop in expected():
+                    # The kernel cuts a longer piece of advice short.
+                    for at in range(start, min(stop, start + room), _ADVICE_BYTES):
+                        size = min(_ADVICE_BYTES, stop - at)
+                        os.posix_fadvise(self._fd, at, size, os.POSIX_FADV_WILLNEED)
+                    room -= stop - start
+        return done
 
     def _fill(self, buffer: memoryview, offset: int, needed: int) -> int:
         """Read until `needed` bytes are there or the file ends, and say how many there are."""
