@@ -358,3 +358,35 @@ def test_dates_on_both_sides_of_the_range_of_datetime64(tmp_path, start, chunks)
     when = xr.open_dataset(tmp_path, engine="xr_backend", chunks=chunks).when
     for key in ([0], [11], [0, 11], slice(None)):
         assert when[key].values.tolist() == cftime.num2date(days[key], units).tolist()
+
+
+@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
+def test_a_date_out_of_range_in_the_middle_never_wraps_around(tmp_path):
+    days, units = np.array([0.0, 1, 200_000, 3, 4, 5]), {"units": "days since 2000-01-01"}
+    zarr.create_array(tmp_path / "t.zarr", data=days, chunks=(2,), attributes=units)
+    with pytest.raises(xb.errors.UnsupportedError, match="use_cftime=True"):
+        ours(tmp_path / "t.zarr", chunks={}).compute()
+    coder = xr.coders.CFDatetimeCoder(use_cftime=True)
+    for opened in (
+        ours(tmp_path / "t.zarr"),
+        ours(tmp_path / "t.zarr", chunks={}, decode_times=coder),
+    ):
+        assert [date.year for date in opened.t.values] == [2000, 2000, 2547, 2000, 2000, 2000]
+
+
+def test_a_rectilinear_grid_gives_its_own_blocks(tmp_path):
+    values = np.arange(10, dtype="<i4")
+    zarr.create_array(tmp_path / "v.zarr", shape=(10,), dtype="i4", compressors=None)
+    document = json.loads((tmp_path / "v.zarr/zarr.json").read_text())
+    grid = {"kind": "inline", "chunk_shapes": [[3, 5, 2]]}
+    document["chunk_grid"] = {"name": "rectilinear", "configuration": grid}
+    (tmp_path / "v.zarr/zarr.json").write_text(json.dumps(document))
+    (tmp_path / "v.zarr/c").mkdir()
+    for n, part in enumerate(np.split(values, [3, 8])):
+        part.tofile(tmp_path / f"v.zarr/c/{n}")
+    opened = ours(tmp_path / "v.zarr", chunks={}).v
+    assert opened.chunks == ((3, 5, 2),)
+    with xb.counters() as counted:
+        assert opened[[9, 0, 8]].values.tolist() == [9, 0, 8]
+    assert counted.chunks_decoded == 2
+    np.testing.assert_array_equal(opened.chunk(4), values)

@@ -15,6 +15,7 @@ from xr_backend.arrays.positions import Positions
 from xr_backend.arrays.selection import Index, Selection, unflatten
 from xr_backend.arrays.source import Source
 from xr_backend.arrays.threads import CORES
+from xr_backend.errors import UnsupportedError
 from xr_backend.graph.covers import Segment
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.memory.prototype import BuiltinPrototype, Prototype
@@ -48,7 +49,14 @@ class Read:
         return Selection(shape, tuple(indexes[axis] for axis in range(len(indexes))))
 
     def __call__(self, source: Source) -> Any:
-        return source.read(self.selection, task_width(self.among))
+        block = source.read(self.selection, task_width(self.among))
+        if source.dtype.kind == "M" and block.dtype != source.dtype:
+            with source.array.location():  # joined to the other blocks, they would wrap around
+                raise UnsupportedError(
+                    f"Some dates do not fit {source.dtype}, though the first and the last do. Open "
+                    "with decode_times=xr.coders.CFDatetimeCoder(use_cftime=True)."
+                )
+        return block
 
     def __dask_tokenize__(self) -> object:
         return "read", [segment.name for segment in self.segments]
