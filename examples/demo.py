@@ -33,9 +33,13 @@ CREDIT = (
 
 
 def prepare(store: Path) -> None:
-    """Store the model's output as sharded, compressed Zarr, with `xr-backend convert`."""
+    """Pack the model's output into int16, and store it sharded with `xr-backend convert`."""
+    packed = store.with_suffix(".nc")
+    packing = {"dtype": "int16", "scale_factor": 0.002, "add_offset": 280.0, "_FillValue": -32768}
+    with xr.open_dataset(SOURCE, engine="netcdf4", decode_times=False) as model:
+        model.to_netcdf(packed, encoding={"air_temperature": packing})
     layout = ["--chunks", "time=10,latitude=19,longitude=25", "--shards", "time=40"]
-    command = [sys.executable, "-m", "xr_backend", "convert", SOURCE, store, *layout]
+    command = [sys.executable, "-m", "xr_backend", "convert", packed, store, *layout]
     subprocess.run(command, check=True)
 
 
@@ -79,7 +83,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         store = Path(folder, "A1B_north_america.zarr")
-        print(f"Storing {SOURCE.name} as sharded Zarr", flush=True)
+        print(f"Storing {SOURCE.name} as packed, sharded Zarr", flush=True)
         prepare(store)
         print(f"Computing the warming {PERIODS}")
         warming = compute_warming(store)

@@ -9,7 +9,6 @@ Values are uploaded still packed, and only the two results are downloaded.
 import argparse
 import sys
 import tempfile
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -47,8 +46,7 @@ def make_up(store: Path, years: int = 4) -> None:
     encoding |= {"scale_factor": 0.01, "add_offset": 270.0, "_FillValue": -32768}
     coords = {"time": time, "lat": lat, "lon": lon}
     dataset = xr.Dataset({"t2m": (tuple(coords), values, {"units": "K"})}, coords)
-    with warnings.catch_warnings(action="ignore"):  # that consolidation is not in the v3 spec
-        dataset.to_zarr(store, encoding={"t2m": encoding})
+    xb.to_zarr(dataset, store, encoding={"t2m": encoding})
 
 
 def run(store: str | Path, variable: str) -> None:

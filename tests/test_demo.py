@@ -45,7 +45,7 @@ def test_demo_prints_the_warming_and_draws_it(tmp_path, start, environment, used
     assert "100% Completed" in done.stdout
     assert f"Computed on the {used}" in done.stdout
     figures = re.search(r"Mean warming: (\S+) °C \(from (\S+) to (\S+) ", done.stdout).groups()
-    # Printing rounds by up to 0.005, and the demo sums in float32.
-    assert list(map(float, figures)) == pytest.approx(expected_figures(), abs=0.006)
+    # Printing rounds by up to 0.005, and packing moves each value by up to 0.001.
+    assert list(map(float, figures)) == pytest.approx(expected_figures(), abs=0.007)
     red, _, blue = matplotlib.image.imread(picture)[..., :3].T
     assert (red > blue + 0.1).mean() > 0.4  # the map's warm colours fill much of the picture
