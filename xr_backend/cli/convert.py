@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import json
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from dask.callbacks import Callback
 
 from xr_backend.api.progress import progress
+from xr_backend.cli.arguments import json_object
 from xr_backend.cli.terminal import console, text
 from xr_backend.stores.redact import public_url
 
@@ -31,7 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--codec", type=_codec, help="zstd (the default), gzip, blosc or none; or as in zstd:9")
     add("--overwrite", action="store_true", help="replace TARGET if it is a Zarr store")
     for side in ("source", "target"):
-        add(f"--{side}-options", type=_object, metavar="JSON", help=f"the {side}'s storage_options")
+        add(
+            f"--{side}-options",
+            type=json_object,
+            metavar="JSON",
+            help=f"the {side}'s storage_options",
+        )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -76,11 +80,3 @@ def _codec(value: str) -> list[dict[str, Any]]:
         raise argparse.ArgumentTypeError(f"use none, or one of {list(_CODECS)} and any :LEVEL")
     key, config = _CODECS[name]
     return [{"name": name, "configuration": config | ({key: int(level)} if colon else {})}]
-
-
-def _object(value: str) -> dict[str, Any]:
-    """The value is not repeated in the error, since it may hold a secret."""
-    with suppress(ValueError):
-        if isinstance(parsed := json.loads(value), dict):
-            return parsed
-    raise argparse.ArgumentTypeError("""write it as in '{"anon": true}'""")

@@ -13,6 +13,7 @@ from rich.console import Group
 from rich.tree import Tree
 
 from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, Node, open_node
+from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.info_advice import advice, count
 from xr_backend.cli.terminal import console, text
 from xr_backend.errors import XrBackendError
@@ -28,24 +29,6 @@ Json = dict[str, Any]
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_arguments(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, for programs")
-
-
-def add_store_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", metavar="STORE", help="a path or a URL")
-    parser.add_argument("--group", default="", help="the group to look in (default: the root)")
-    parser.add_argument(
-        "--storage-options", type=json_object, metavar="JSON", help="as for open_dataset"
-    )
-
-
-def json_object(given: str) -> Json:
-    try:
-        value = json.loads(given)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):  # argparse's own message would repeat any secret in it
-        raise argparse.ArgumentTypeError('must be a JSON object, such as {"region": "eu-west-1"}')
-    return value
 
 
 def run(args: argparse.Namespace) -> int:

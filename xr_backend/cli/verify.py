@@ -12,7 +12,7 @@ from rich.text import Text
 
 from xr_backend.api.verification import Report, verify
 from xr_backend.arrays.checking.findings import Finding
-from xr_backend.cli.info import add_store_arguments
+from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.terminal import console, text
 
 _SHOWN = 20

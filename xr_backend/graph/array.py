@@ -19,8 +19,9 @@ from xr_backend.arrays.source import Source
 from xr_backend.format.metadata import check_objects
 from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferred_blocks
 from xr_backend.graph.layer import ViewLayer
+from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.nanmean import nanmean
-from xr_backend.graph.views import Joined, Leaf, View
+from xr_backend.graph.views import Joined, View
 from xr_backend.memory.cuda import is_on_device, on_their_device
 from xr_backend.memory.prototype import Prototype
 

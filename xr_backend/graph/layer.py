@@ -17,9 +17,10 @@ from dask.utils import cached_cumsum
 from xr_backend.arrays.source import Source
 from xr_backend.graph import readahead
 from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
+from xr_backend.graph.leaf import Cuts, Leaf, Reads
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Read, ReadTask
-from xr_backend.graph.views import Cuts, Leaf, Reads, View
+from xr_backend.graph.views import View
 
 
 class ViewLayer(Layer):

@@ -15,10 +15,10 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from xr_backend.api.progress import progress
+from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.bench import page_cache, report
 from xr_backend.cli.bench.subject import OURS, STEPS, ZARR, Subject
 from xr_backend.cli.bench.timing import CEILING, Timing, Way, local_cluster, measure, rehearse
-from xr_backend.cli.info import add_store_arguments
 from xr_backend.memory.cuda import device_count
 
 Run = tuple[str, str | None, Way]  # a workload, the state of the cache, and a way

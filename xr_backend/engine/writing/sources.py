@@ -14,7 +14,7 @@ from xr_backend.arrays.stored import StoredArray
 from xr_backend.arrays.writing.places import place
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.graph.array import layer_of
-from xr_backend.graph.views import Leaf
+from xr_backend.graph.leaf import Leaf
 from xr_backend.options import Options
 from xr_backend.stores.resolve import open_store
 

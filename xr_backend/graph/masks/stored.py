@@ -23,10 +23,11 @@ from xr_backend.arrays.positions import Positions
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.source import Source
 from xr_backend.graph.layer import source_key, source_layers
+from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.masks.totals import Box, Job, footprint_node, totals_array
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import task_width
-from xr_backend.graph.views import Joined, Leaf, View
+from xr_backend.graph.views import Joined, View
 
 
 @dataclass(frozen=True, eq=False)
