@@ -14,6 +14,7 @@ from dask import graph_manipulation
 
 import xr_backend as xb
 from tests import cases
+from xr_backend.arrays.source import Source
 from xr_backend.graph.tasks import ReadTask
 
 ALL = 12 * 4 * 4  # chunks in the climate store
@@ -297,3 +298,23 @@ def test_tasks_are_small_and_the_source_is_there_once(archive):
         tasks = dict(selected.data.dask)
         sizes = sorted(len(pickle.dumps(task)) for task in tasks.values())
         assert sizes[-2] < 1000 < 10_000 < sizes[-1]
+
+
+def test_an_unshared_read_fills_in_only_the_wanted_values(store, monkeypatch):
+    path, reference = store
+    sizes, read = [], Source.read
+    ours = xb.open_zarr(path).t2m
+    monkeypatch.setattr(
+        Source, "read", lambda s, part, n: sizes.append(part.size) or read(s, part, n)
+    )
+    xr.testing.assert_identical(ours[3].compute(), reference.t2m[3])
+    assert sizes == [8 * 12] * 4
+    sizes.clear()
+    xr.testing.assert_equal((ours[3] - ours[4]).compute(), reference.t2m[3] - reference.t2m[4])
+    assert sizes == [8 * 8 * 12] * 4
+
+
+def test_dasks_processes_scheduler(store):
+    picked = xb.open_zarr(store[0]).t2m.isel(time=[3, 50], lat=slice(1, 7))
+    computed = picked.compute(scheduler="processes", num_workers=1)
+    xr.testing.assert_identical(computed, store[1].t2m.isel(time=[3, 50], lat=slice(1, 7)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
@@ -15,9 +16,9 @@ from dask.typing import Key
 from dask.utils import cached_cumsum
 
 from xr_backend.arrays.source import Source
-from xr_backend.graph import readahead
+from xr_backend.graph import readahead, unshared
 from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
-from xr_backend.graph.leaf import Cuts, Leaf, Reads
+from xr_backend.graph.leaf import Cuts, Leaf, Reads, is_gathered
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.graph.views import View
@@ -121,9 +122,11 @@ class ViewLayer(Layer):
                 tasks[key] = Task(key, block.func, *block.args)
             elif block.key != key:
                 tasks[key] = Alias(key, block.key)
+        uses = Counter(key for task in (tasks | cuts).values() for key in _references(task))
+        unshared.watch()
         for key, (source, segments) in reads.items():
             readahead.watch(source)
-            read = Read(segments, among=len(reads))
+            read = Read(segments, len(reads), uses[key] == 1 and is_gathered(key, source))
             tasks[key] = ReadTask(key, read, TaskRef(source_key(source)), _data_producer=True)
         return tasks | cuts
 
@@ -138,6 +141,14 @@ class ViewLayer(Layer):
             if held > MOST_HELD * max(self._limit // max(1, itemsize), math.prod(map(len, box))):
                 return self.view.block(box, needed, cuts)
         return block
+
+
+def _references(task: Any) -> Iterator[Key]:
+    for argument in getattr(task, "args", ()):
+        if isinstance(argument, TaskRef):
+            yield argument.key
+        elif isinstance(argument, Task):
+            yield from _references(argument)
 
 
 def source_key(source: Source) -> str:

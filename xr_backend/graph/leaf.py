@@ -23,7 +23,7 @@ from xr_backend.graph.chunks import MOST_HELD, are_cells, block_limit, preferred
 from xr_backend.graph.covers import AxisCover, Piece, PointCover, Segment
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Gather
-from xr_backend.memory.prototype import Prototype
+from xr_backend.memory.prototype import BuiltinPrototype, Prototype
 
 Reads: TypeAlias = dict[Key, tuple[Source, tuple[Segment, ...]]]
 Cuts: TypeAlias = dict[Key, Task]
@@ -161,6 +161,7 @@ class Leaf(Cached):
         if (
             cuts is None
             and len(refs) == 1
+            and not is_gathered(refs[0].key, self.source)
             and dims == tuple(range(len(shape)))
             and shape == tuple(len(piece.which) for (piece,) in found)
             and all(pos.is_all(piece.inside, piece.segment.length) for (piece,) in found)
@@ -215,6 +216,11 @@ class Leaf(Cached):
     def _name(self, *what: Any) -> str:
         variable = label(self.source.array.path)
         return f"read-{variable}-{digest(self.source.token, *what)}"
+
+
+def is_gathered(key: Key, source: Source) -> bool:
+    """Whether only a `Gather` ever takes this read. That of a whole cell may be a block itself."""
+    return isinstance(key, str) and isinstance(source.prototype, BuiltinPrototype)
 
 
 def _finer(first: Axis, second: Axis) -> Axis:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from itertools import product
@@ -37,6 +38,7 @@ class Read:
 
     segments: tuple[Segment, ...]
     among: int = 1  # reads that were asked for together, which share the cores
+    gathered_once: bool = False  # whether its layer has one use for it, in a `Gather`
 
     @property
     def selection(self) -> Selection:
@@ -48,8 +50,8 @@ class Read:
         shape = tuple(segment.length for segment in self.segments)
         return Selection(shape, tuple(indexes[axis] for axis in range(len(indexes))))
 
-    def __call__(self, source: Source) -> Any:
-        block = source.read(self.selection, task_width(self.among))
+    def __call__(self, source: Source, part: Selection | None = None) -> Any:
+        block = source.read(part or self.selection, task_width(self.among))
         if source.dtype.kind == "M" and block.dtype != source.dtype:
             with source.array.location():  # joined to the other blocks, they would wrap around
                 raise UnsupportedError(
@@ -60,6 +62,22 @@ class Read:
 
     def __dask_tokenize__(self) -> object:
         return "read", [segment.name for segment in self.segments]
+
+
+@dataclass(frozen=True, eq=False)
+class PutOff:
+    """Stands in for the block of a read that only one `Gather` uses."""
+
+    read: Read
+    source: Source
+
+    def take(self, index: Sequence[Positions]) -> Any:
+        """Those values of the block. The same chunks are decoded, so `explain` stays true."""
+        whole, plan = self.read.selection, self.source.array.plan
+        part = whole.then(Selection.outer(index))
+        if plan(part.groups).chunk_count == plan(whole.groups).chunk_count:
+            return self.read(self.source, part)
+        return _take(self.read(self.source), index)
 
 
 def task_width(among: int) -> int:
@@ -81,23 +99,34 @@ class Gather:
     pieces: tuple[tuple[tuple[Positions, Positions], ...], ...]  # on each flat axis: (to, from)
 
     def __call__(self, *blocks: Any) -> Any:
-        if not isinstance(self.prototype, BuiltinPrototype):
-            values = self._gather([self.prototype.to_host(block) for block in blocks])
-            return self.prototype.from_host(values)
-        with blocks[0].device if is_on_device(blocks[0]) else nullcontext():
-            return self._gather(list(blocks))
+        if isinstance(self.prototype, BuiltinPrototype):
+            return self._gather(blocks)
+        return self.prototype.from_host(self._gather([*map(self.prototype.to_host, blocks)]))
 
-    def _gather(self, blocks: list[Any]) -> Any:
-        first = blocks[0]
-        if len(blocks) == 1:
-            index = [inside for ((_, inside),) in self.pieces]
-            flat = pos.take(first, index)
-            if 2 * flat.size <= first.size and all(isinstance(each, range) for each in index):
-                flat = flat.copy()  # a view would keep the whole read alive
-        else:
-            shape = tuple(sum(len(which) for which, _ in pieces) for pieces in self.pieces)
-            flat = type(first)(shape, first.dtype)
-            for block, pieces in zip(blocks, product(*self.pieces), strict=True):
-                which, inside = zip(*pieces, strict=True)
-                pos.put(flat, which, pos.take(block, inside))
-        return unflatten(flat, self.dims, self.shape)
+    def _gather(self, blocks: Sequence[Any]) -> Any:
+        shape = tuple(sum(len(which) for which, _ in pieces) for pieces in self.pieces)
+        flat = None
+        for block, pieces in zip(blocks, product(*self.pieces), strict=True):
+            which, inside = [to for to, _ in pieces], [start for _, start in pieces]
+            if isinstance(block, PutOff):
+                block, inside = block.take(inside), [range(len(each)) for each in inside]
+            with _device_of(block):
+                if len(blocks) == 1:
+                    flat = _take(block, inside)
+                else:
+                    flat = type(block)(shape, block.dtype) if flat is None else flat
+                    pos.put(flat, which, pos.take(block, inside))
+        with _device_of(flat):
+            return unflatten(flat, self.dims, self.shape)
+
+
+def _take(block: Any, index: Sequence[Positions]) -> Any:
+    """As `pos.take`, but a small part is a copy: a view would keep the whole block alive."""
+    with _device_of(block):
+        part = pos.take(block, index)
+        is_view = all(isinstance(each, range) for each in index)
+        return part.copy() if is_view and 2 * part.size <= block.size else part
+
+
+def _device_of(block: Any) -> Any:
+    return block.device if is_on_device(block) else nullcontext()
