@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+_HUGE_PAGE = 2**21
 _KEEP_BYTES = 64 * 2**20  # a larger buffer is allocated for each use
 
 
@@ -28,7 +29,7 @@ class Scratch(threading.local):
         start = -(-self._used // mmap.PAGESIZE) * mmap.PAGESIZE
         if start + size > len(self._buffer):
             if start + size > _KEEP_BYTES:
-                return _aligned(size).data
+                return _aligned(size)[:size].data
             self._buffer = _aligned(min(_KEEP_BYTES, (start + size) * 3 // 2))
         self._used = start + size
         return self._buffer[start : start + size].data
@@ -43,6 +44,10 @@ class Scratch(threading.local):
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:
-    buffer = np.empty(size + mmap.PAGESIZE, np.uint8)
-    start = -buffer.ctypes.data % mmap.PAGESIZE
+    """At least `size` bytes. Many are whole huge pages, which NumPy asks the kernel for: one fault
+    then does the work of 512."""
+    page = _HUGE_PAGE if size >= _HUGE_PAGE // 4 else mmap.PAGESIZE
+    size += -size % page
+    buffer = np.empty(size + page, np.uint8)
+    start = -buffer.ctypes.data % page
     return buffer[start : start + size]
