@@ -33,9 +33,18 @@ class MultiArray:
     The parts lie end to end along `axis`. If that is None, each is the whole array.
     """
 
-    def __init__(self, parts: Mapping[int, Any], axis: int | None) -> None:
-        self._parts, self.axis = dict(parts), axis
-        self._running: dict[int, Running] = {}
+    _parts: dict[int, Any]
+    _axis: int | None
+    _running: dict[int, Running]
+
+    def __init__(self, *_: Any, **__: Any) -> None:
+        raise TypeError("Make a MultiArray with MultiArray.split, .clone or .empty.")
+
+    @classmethod
+    def _of(cls, parts: Mapping[int, Any], axis: int | None) -> MultiArray:
+        array = object.__new__(cls)
+        array._parts, array._axis, array._running = dict(parts), axis, {}
+        return array
 
     @classmethod
     def split(cls, x: Any, devices: Iterable[int], *, axis: int = 0) -> MultiArray:
@@ -43,7 +52,7 @@ class MultiArray:
         x, devices = _indexable(x), known_devices(devices)
         axis = normalize_axis_index(axis, len(x.shape))
         keys = _keys(_shares(x.shape[axis], devices), axis)
-        return cls(on_each(devices, lambda device: _load(x, keys[device], device)), axis)
+        return cls._of(on_each(devices, lambda device: _load(x, keys[device], device)), axis)
 
     @classmethod
     def clone(cls, x: Any, devices: Iterable[int]) -> MultiArray:
@@ -51,7 +60,7 @@ class MultiArray:
         x, (first, *others) = _indexable(x), known_devices(devices)
         block = on_each([first], lambda device: _load(x, (...,), device))[first]
         copies = on_each(others, lambda device: _load(block, (...,), device))
-        return cls({first: block, **copies}, None)
+        return cls._of({first: block, **copies}, None)
 
     @classmethod
     def empty(
@@ -64,7 +73,7 @@ class MultiArray:
             device: CuPyPrototype(device).empty(_resized(shape, axis, share), np.dtype(dtype))
             for device, share in _shares(shape[axis], known_devices(devices)).items()
         }
-        return cls(parts, axis)
+        return cls._of(parts, axis)
 
     @property
     def parts(self) -> dict[int, Any]:
@@ -72,6 +81,10 @@ class MultiArray:
         for device in self._parts:
             self._precede(device, current_stream(device))
         return dict(self._parts)
+
+    @property
+    def axis(self) -> int | None:
+        return self._axis
 
     @property
     def dtype(self) -> np.dtype:
@@ -129,7 +142,7 @@ class MultiArray:
         for device, part in results.items():
             if not is_on_device(part) or part.device.id != device:
                 raise TypeError(f"fn must return None or a CuPy array on its device, {device}.")
-        result = MultiArray({device: results[device] for device in divided._parts}, divided.axis)
+        result = self._of({device: results[device] for device in divided._parts}, divided.axis)
         result._running = running
         return result
 

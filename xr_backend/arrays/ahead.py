@@ -29,7 +29,7 @@ def fetch_ahead(array: StoredArray, plan: Plan) -> StoredArray:
             array.location(key),
             suppress(Changed, CorruptDataError),
             open_shard(recorded, wanted, None) as shard,
-            shard.fetch([wanted], None),
+            shard.fetch(shard.batches([wanted])[0], None),
         ):
             held[key] = recorder.readers[key]
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend import tally
+from xr_backend.arrays.batches import Pieces
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.scratch import Scratch
-from xr_backend.arrays.shard import Pieces
 from xr_backend.format.metadata import ArrayMeta
 from xr_backend.format.sharding import holes_of
 

@@ -24,7 +24,7 @@ class Documents:
     def __init__(self, store: Store, options: Options) -> None:
         self.store, self.options = store, options
         self._known: dict[str, Json | XrBackendError | None] = {}
-        self.layouts: dict[str, ArrayMeta] = {}  # what the arrays' documents were parsed into
+        self.layouts: dict[bytes, ArrayMeta] = {}  # what the arrays' documents were parsed into
         self.refusal: Forbidden | None = None  # the first that `probe` met
 
     def expect(self, keys: Iterable[str]) -> None:

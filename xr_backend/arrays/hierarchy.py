@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import marshal
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -77,7 +78,8 @@ class ArrayNode(_Node):
     def _parsed(self) -> ArrayMeta:
         """The arrays of a store mostly have a few layouts between them. Each is parsed once."""
         document, options, known = self.document, self._files.options, self._files.layouts
-        layout = repr([item for item in document.items() if item[0] not in _NOT_LAYOUT])
+        # Unlike `==`, the bytes tell 1 from true, and 0.0 from -0.0. Version 2 has no references.
+        layout = marshal.dumps([item for item in document.items() if item[0] not in _NOT_LAYOUT], 2)
         if (twin := known.get(layout)) is not None and twin.zarr_format == self.zarr_format:
             return replace(twin, dims=self.dims, attrs=self.attrs)
         if self.zarr_format == 3:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -61,39 +59,32 @@ class Run(NamedTuple):
         return runs
 
 
-@dataclass(frozen=True)
 class Tile:
     """Chunks of one shard that are decoded together: the product of a run for each group.
 
     Decoded, they are a *stack* of shape `(count, *chunk_shape)`, in the product's order.
     """
 
-    runs: tuple[Run, ...]
+    __slots__ = ("cell", "chunk_shape", "count", "is_whole", "layout", "runs", "target")
 
-    @property
-    def cell(self) -> tuple[int, ...]:
-        return self._by_axis([run.cell for run in self.runs])
+    def __init__(self, runs: tuple[Run, ...]) -> None:
+        ndim = sum([len(run.axes) for run in runs])
+        cell, shape, layout = [0] * ndim, [0] * ndim, [1] * ndim
+        for run in runs:
+            layout[run.axes[0]] = len(run.chunks[0])
+            for n, axis in enumerate(run.axes):
+                cell[axis], shape[axis] = run.cell[n], run.sizes[n]
+        self.runs, self.cell, self.chunk_shape = runs, tuple(cell), tuple(shape)
+        self.layout = tuple(layout)  # how many chunks lie along each axis
+        self.count = math.prod(layout)
+        self.is_whole = all(run.is_whole for run in runs)
+        self.target = [run.target for run in runs]
 
-    @cached_property
-    def chunk_shape(self) -> tuple[int, ...]:
-        return self._by_axis([run.sizes for run in self.runs])
-
-    @property
-    def layout(self) -> tuple[int, ...]:
-        """How many chunks lie along each axis."""
-        return self._by_axis([(run.length, *(1 for _ in run.axes[1:])) for run in self.runs])
-
-    @cached_property
-    def count(self) -> int:
-        return math.prod(run.length for run in self.runs)
-
-    @cached_property
-    def is_whole(self) -> bool:
-        return all(run.is_whole for run in self.runs)
-
-    @property
-    def target(self) -> list[Positions]:
-        return [run.target for run in self.runs]
+    def pick(self, table: NDArray[np.int64]) -> NDArray[np.int64]:
+        """A row for each chunk of the stack, from a table that has one for each of the shard."""
+        if len(self.runs) == len(self.layout):  # each group is one axis, so they are in order
+            return pos.take(table, [run.chunks[0] for run in self.runs]).reshape(self.count, -1)
+        return table.reshape(-1, table.shape[-1])[self.numbers(table.shape[:-1])]
 
     def numbers(self, counts: Sequence[int]) -> NDArray[np.intp]:
         """The stack's chunks, numbered in C order in a shard with `counts` chunks on each axis."""
@@ -121,13 +112,6 @@ class Tile:
         pieces = [run.cut(side) for run, side in zip(self.runs, sides, strict=True)]
         return list(map(Tile, product(*pieces)))
 
-    def _by_axis(self, values: list[tuple[int, ...]]) -> tuple[int, ...]:
-        flat = sum(values, ())
-        if len(flat) == len(values):  # each group is one axis, so they are in order
-            return flat
-        axes = [axis for run in self.runs for axis in run.axes]
-        return tuple(value for _, value in sorted(zip(axes, flat, strict=True)))
-
 
 class Plan:
     """One tile for each shard that the groups touch, made as they are asked for."""
@@ -143,6 +127,22 @@ class Plan:
 
     def __iter__(self) -> Iterator[Tile]:
         return map(Tile, product(*self._runs))
+
+    def spread(self, ways: int) -> Iterator[Tile]:
+        """The tiles, taken in turn from so many stretches of the plan.
+
+        Threads that take neighbouring shards fill the same huge pages of a fresh result, and the
+        kernel clears such a page for each of them.
+        """
+        count = len(self)
+        stretch = max(1, -(-count // max(1, ways)))
+        for first in range(stretch):
+            for number in range(first, count, stretch):
+                runs = []
+                for along in reversed(self._runs):
+                    number, which = divmod(number, len(along))
+                    runs.append(along[which])
+                yield Tile(tuple(reversed(runs)))
 
     @property
     def chunk_count(self) -> int:

@@ -22,8 +22,9 @@ class _Stopped(Exception):
 
 def check_interrupt() -> None:
     """Raise if the result of this thread's work is no longer wanted."""
-    if any(loop.stopped for loop in _enclosing.get()):
-        raise _Stopped
+    for loop in _enclosing.get():
+        if loop.stopped:
+            raise _Stopped
 
 
 class _Loop:

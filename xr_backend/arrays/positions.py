@@ -134,7 +134,7 @@ def squeeze_out(positions: Positions, cells: Positions, size: int) -> Positions:
 
 def take(block: Any, index: Sequence[Positions]) -> Any:
     """Outer indexing: these positions along each axis. A view, if all are ranges."""
-    block = block[(*(as_index(p) if isinstance(p, range) else slice(None) for p in index), ...)]
+    block = block[(*[as_index(p) if isinstance(p, range) else slice(None) for p in index], ...)]
     for axis, positions in enumerate(index):
         if not isinstance(positions, range):
             block = block[(slice(None),) * axis + (positions,)]

@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xr_backend.arrays import cache, threads
+from xr_backend.arrays.batches import Batch, Pieces
 from xr_backend.arrays.decoders import Decoded, Decoder
 from xr_backend.arrays.holes import HoleWatch
 from xr_backend.arrays.plan import Plan, Tile
 from xr_backend.arrays.scratch import Scratch
-from xr_backend.arrays.shard import Pieces, Shard, open_shard
+from xr_backend.arrays.shard import Shard, open_shard
 from xr_backend.arrays.sinks import Sink
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.errors import CorruptDataError, MissingChunkError
@@ -53,7 +54,7 @@ def read(
         in_flight = min(len(plan), array.options.remote.concurrency)
         threads.wait_each(read_shard, enumerate(plan), in_flight)
     else:
-        threads.compute_each(read_shard, enumerate(plan), min(len(plan), width))
+        threads.compute_each(read_shard, enumerate(plan.spread(width)), min(len(plan), width))
     if isinstance(sink, HoleWatch):
         sink.warn()
 
@@ -100,16 +101,16 @@ class ShardRead:
             width = min(len(batches), self.width)
             threads.compute_each(lambda batch: self._read_local(shard, batch), batches, width)
 
-    def _read_local(self, shard: Shard, batch: list[Tile]) -> None:
+    def _read_local(self, shard: Shard, batch: Batch) -> None:
         _FETCHED.start_over()
         with shard.fetch(batch, self.allocate or _FETCHED.allocate) as pieces:
-            for job in zip(batch, pieces, strict=True):
+            for job in zip(batch.tiles, pieces, strict=True):
                 self._decode(shard, *job)
 
-    def _read_remote(self, shard: Shard, batch: list[Tile]) -> None:
+    def _read_remote(self, shard: Shard, batch: Batch) -> None:
         with shard.fetch(batch, self.allocate) as pieces:
-            jobs: Iterable[tuple[Tile, Pieces]] = zip(batch, pieces, strict=True)
-            width = min(len(batch), self.width)
+            jobs: Iterable[tuple[Tile, Pieces]] = zip(batch.tiles, pieces, strict=True)
+            width = min(len(batch.tiles), self.width)
             threads.compute_on_pool(lambda job: self._decode(shard, *job), jobs, width)
 
     def _decode(self, shard: Shard, tile: Tile, pieces: Pieces) -> None:

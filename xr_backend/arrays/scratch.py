@@ -1,4 +1,4 @@
-"""Memory that each thread reuses, so that it stays in cache and its pages fault only once."""
+"""Memory that costs few page faults: buffers that each thread reuses, and blocks in huge pages."""
 
 from __future__ import annotations
 
@@ -41,6 +41,15 @@ class Scratch(threading.local):
             return np.empty(shape, dtype)
         self.start_over()
         return np.ndarray(shape, dtype, self.allocate(math.prod(shape) * dtype.itemsize))
+
+
+def fresh(shape: tuple[int, ...], dtype: np.dtype) -> NDArray[Any]:
+    """As `np.empty`, which leaves the ends of a large array in small pages. Here there are none,
+    if that wastes at most an eighth."""
+    size = math.prod(shape) * dtype.itemsize
+    if dtype.hasobject or not size or 8 * (-size % _HUGE_PAGE) > size:
+        return np.empty(shape, dtype)
+    return _aligned(size)[:size].view(dtype).reshape(shape)
 
 
 def _aligned(size: int) -> NDArray[np.uint8]:

@@ -3,25 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.arrays import cache, stale, threads
+from xr_backend.arrays.batches import Batch, Pieces, Span, plan_batches
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.errors import CorruptDataError, MetadataError
-from xr_backend.format.grid import Axis
+from xr_backend.format.codecs.base import corrupt
+from xr_backend.format.documents import LARGEST
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader
-
-Pieces = list[memoryview | None]
-"""A tile's stored chunks, in the order of its stack. None stands for an absent chunk."""
 
 _LOCAL_BATCH_BYTES = 2**20  # still in cache when it is decoded
 _REMOTE_BATCH_BYTES = 32 * 2**20
-_REMEDY = "Copy or write this object again, or leave the variable out with drop_variables=."
 
 
 class Shard:
@@ -29,15 +28,14 @@ class Shard:
 
     version: Hashable | None = None
 
-    def batches(self, tiles: list[Tile]) -> list[list[Tile]]:
-        """The tiles, in lists that are each best fetched at once."""
-        return [tiles]
+    def batches(self, tiles: list[Tile]) -> list[Batch]:
+        return [Batch(tiles)]
 
     def fetch(
-        self, tiles: Sequence[Tile], allocate: Allocate | None
+        self, batch: Batch, allocate: Allocate | None
     ) -> AbstractContextManager[list[Pieces]]:
         """Each tile's pieces, which count against the memory budget until the context ends."""
-        return nullcontext([[None] * tile.count for tile in tiles])
+        return nullcontext([[None] * tile.count for tile in batch.tiles])
 
 
 class _SingleChunk(Shard):
@@ -50,8 +48,8 @@ class _SingleChunk(Shard):
             self.version = reader.version
 
     @contextmanager
-    def fetch(self, tiles: Sequence[Tile], allocate: Allocate | None) -> Iterator[list[Pieces]]:
-        (tile,) = tiles
+    def fetch(self, batch: Batch, allocate: Allocate | None) -> Iterator[list[Pieces]]:
+        (tile,) = batch.tiles
         limit = self.array.meta.chain.max_encoded_size(tile.chunk_shape)
         with _borrow(self.array, _decoded_bytes(self.array, tile)):
             try:
@@ -74,88 +72,47 @@ class _Indexed(Shard):
         content: memoryview | None = None,
     ) -> None:
         self.array, self.reader, self.content, self.version = array, reader, content, reader.version
-        self.counts, self.table = table.shape[:-1], table.reshape(-1, 2)
-        self._entries: dict[int, NDArray[np.int64]] = {}
+        self.table = table
 
-    def entries(self, tile: Tile) -> NDArray[np.int64]:
-        """The offset and size of each of the tile's chunks; -1 for those that are absent."""
-        if id(tile) not in self._entries:
-            self._entries[id(tile)] = self.table[tile.numbers(self.counts)]
-        return self._entries[id(tile)]
-
-    def batches(self, tiles: list[Tile]) -> list[list[Tile]]:
-        most = _REMOTE_BATCH_BYTES if self.array.store.remote else _LOCAL_BATCH_BYTES
-        batches: list[list[Tile]] = []
-        size = most
-        for tile in sorted(tiles, key=lambda tile: self.entries(tile)[0, 0]):
-            if size >= most:
-                batches.append([])
-                size = 0
-            batches[-1].append(tile)
-            size += sum(self.entries(tile)[:, 1].tolist())
+    def batches(self, tiles: list[Tile]) -> list[Batch]:
+        store = self.array.store
+        least = _REMOTE_BATCH_BYTES if store.remote else _LOCAL_BATCH_BYTES
+        batches = plan_batches(tiles, self.table, least, store.max_gap)
+        limit = self.array.meta.chain.max_encoded_size(tiles[0].chunk_shape)
+        if batches[0].largest > limit:
+            raise _too_long(batches[0].largest, limit)
         if len(batches) > 1:
             self.reader.expect(
-                lambda: merge_spans(*self._stored(tiles), self.array.store.max_gap)[0]
+                lambda: plan_batches(tiles, self.table, LARGEST, store.max_gap)[0].spans
             )
         return batches
 
-    def _stored(self, tiles: Sequence[Tile]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        offsets, sizes = np.concatenate([self.entries(tile) for tile in tiles]).T
-        return offsets, sizes
-
-    @contextmanager
-    def fetch(self, tiles: Sequence[Tile], allocate: Allocate | None) -> Iterator[list[Pieces]]:
-        offsets, sizes = self._stored(tiles)
-        limit = self.array.meta.chain.max_encoded_size(tiles[0].chunk_shape)
-        if (largest := int(sizes.max())) > limit:
-            raise _too_long(largest, limit)
-        if self.content is None:
-            spans, owners = merge_spans(offsets, sizes, self.array.store.max_gap)
-            borrowed = _borrow(self.array, sum(stop - start for start, stop in spans))
-        else:
-            spans, owners, borrowed = [(0, len(self.content))], [0] * len(sizes), nullcontext()
-        with borrowed:
-            data = self._read(spans, allocate) if self.content is None else [self.content]
-            pieces = [
-                None if size < 0 else data[n][(at := offset - spans[n][0]) : at + size]
-                for offset, size, n in zip(offsets.tolist(), sizes.tolist(), owners, strict=True)
-            ]
-            edges = np.cumsum([tile.count for tile in tiles]).tolist()
-            yield [pieces[stop - t.count : stop] for t, stop in zip(tiles, edges, strict=True)]
-
-    def _read(self, spans: list[tuple[int, int]], allocate: Allocate | None) -> list[memoryview]:
-        def read(span: tuple[int, int]) -> memoryview:
-            start, stop = span
-            data = self.reader.read(start, stop, allocate) if stop > start else memoryview(b"")
-            if len(data) != stop - start:
-                raise CorruptDataError(f"The shard ends before byte {stop}. {_REMEDY}")
-            return data
-
-        if not any(stop > start for start, stop in spans):
+    def fetch(
+        self, batch: Batch, allocate: Allocate | None
+    ) -> AbstractContextManager[list[Pieces]]:
+        if self.content is not None:
+            return nullcontext(batch.pieces([self.content[a:b] for a, b in batch.spans]))
+        if not batch.spans:
             self.reader.stat()  # nothing else would show that a remembered index is out of date
         if self.array.store.remote:
-            return threads.fetch_each(read, spans, self.array.options.remote.concurrency)
-        return list(map(read, spans))
+            return self._fetch_remote(batch, allocate)
+        return nullcontext(batch.pieces([self._read(span, allocate) for span in batch.spans]))
 
+    @contextmanager
+    def _fetch_remote(self, batch: Batch, allocate: Allocate | None) -> Iterator[list[Pieces]]:
+        read, width = partial(self._read, allocate=allocate), self.array.options.remote.concurrency
+        with _borrow(self.array, sum(stop - start for start, stop in batch.spans)):
+            yield batch.pieces(threads.fetch_each(read, batch.spans, width))
 
-def merge_spans(
-    offsets: NDArray[np.int64], sizes: NDArray[np.int64], max_gap: int
-) -> tuple[list[tuple[int, int]], list[int]]:
-    """(start, stop) spans that hold all the entries of size 0 or more, and which holds each."""
-    spans: list[tuple[int, int]] = []
-    owners = [0] * len(sizes)
-    starts, stops = offsets.tolist(), (offsets + sizes).tolist()
-    first = last = -max_gap - 2
-    for n in offsets.argsort().tolist():
-        if starts[n] < 0:
-            continue
-        if starts[n] > last + max_gap:
-            spans.append((first, last))
-            first = starts[n]
-        if stops[n] > last:
-            last = stops[n]
-        owners[n] = len(spans) - 1
-    return [*spans, (first, last)][1:], owners
+    def _read(self, span: Span, allocate: Allocate | None) -> memoryview:
+        start, stop = span
+        if stop == start:
+            self.reader.stat()
+            return memoryview(b"")
+        data = self.reader.read(start, stop, allocate)
+        if len(data) != stop - start:
+            raise corrupt(f"The shard ends before byte {stop}.")
+        return data
 
 
 @contextmanager
@@ -217,12 +174,11 @@ def _read_index(
     """The index and, if most of a remote shard is wanted, all of it from the same request."""
     meta, cell = array.meta, wanted.cell
     assert meta.sharding is not None
-    sizes = list(map(Axis.size, meta.shards, cell))
-    counts = tuple(n // chunk for n, chunk in zip(sizes, wanted.chunk_shape, strict=True))
+    counts = meta.chunk_counts(cell)
     index_size = meta.sharding.index_size(counts)
 
     content = None
-    if array.store.remote and 2 * wanted.count > _chunks_in_bounds(array, wanted):
+    if array.store.remote and 2 * wanted.count > meta.chunks_in_bounds(cell):
         expected = 2 * _decoded_bytes(array, wanted) + index_size
         if expected <= (budget := array.options.remote.memory_bytes):
             with ExitStack() as borrowed:
@@ -230,22 +186,12 @@ def _read_index(
                 if (content := reader.read_all(budget, allocate)) is not None:
                     stack.enter_context(borrowed.pop_all())
     if content is not None:
-        index = content[-index_size:] if meta.sharding.at_end else content[:index_size]
-        return meta.sharding.decode_index(index, counts, len(content)), content
+        return meta.sharding.index_of(content, counts), content
     index = reader.read_tail(index_size) if meta.sharding.at_end else reader.read(0, index_size)
     if reader.size is None:
         reader.stat()
     assert reader.size is not None
     return meta.sharding.decode_index(index, counts, reader.size), None
-
-
-def _chunks_in_bounds(array: StoredArray, tile: Tile) -> int:
-    """How many chunks of the tile's shard lie within the array."""
-    axes = zip(array.meta.shards, tile.cell, array.meta.shape, tile.chunk_shape, strict=True)
-    return math.prod(
-        -(-min(grid.size(cell), length - grid.start(cell)) // chunk)
-        for grid, cell, length, chunk in axes
-    )
 
 
 def _decoded_bytes(array: StoredArray, tile: Tile) -> int:
@@ -259,6 +205,6 @@ def _borrow(array: StoredArray, size: int) -> AbstractContextManager[None]:
 
 
 def _too_long(size: int | None, limit: int) -> CorruptDataError:
-    return CorruptDataError(
-        f"A chunk is stored in {size} bytes, but its codecs never make more than {limit}. {_REMEDY}"
+    return corrupt(
+        f"A chunk is stored in {size} bytes, but its codecs never make more than {limit}."
     )

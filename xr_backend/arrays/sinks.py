@@ -34,14 +34,14 @@ class BlockSink:
 
     def __init__(self, array: StoredArray, block: NDArray[Any], unpack: Unpack | None) -> None:
         self.block, self.unpack = block, unpack
-        self.tile_items = _TILE_BYTES // max(1, (unpack.work if unpack else block.dtype).itemsize)
+        self.tile_items = _TILE_BYTES // max(1, array.meta.dtype.itemsize)
         self._raw = unpack is None and block.dtype == array.meta.dtype and not block.dtype.hasobject
         self._holes: list[tuple[Tile, NDArray[np.bool_]]] | None = None
         if array.options.missing_chunks == "nan":
             self._holes = []
 
     def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
-        if self._raw and tile.is_whole and tile.layout[:1] == (tile.count,):
+        if self._may_land(tile):
             place = pos.take(self.block, tile.target)
             if place.flags.c_contiguous:
                 return place.reshape(-1).view(np.uint8)
@@ -53,10 +53,15 @@ class BlockSink:
             self._holes.append((tile, np.broadcast_to(decoded.holes, stack.shape)))
         if not tile.is_whole:
             values = stacks.wanted_values(tile, stack)
-            pos.put(self.block, tile.target, self.unpack(values) if self.unpack else values)
-        elif not np.may_share_memory(stack, self.block):  # if so, it was decoded in its landing
-            place = pos.take(self.block, tile.target)
-            stacks.lay_out(tile, self.unpack(stack) if self.unpack else stack, place)
+            if all(isinstance(positions, range) for positions in tile.target):
+                stacks.place(values, pos.take(self.block, tile.target), self.unpack)
+            else:
+                pos.put(self.block, tile.target, self.unpack(values) if self.unpack else values)
+        elif not (self._may_land(tile) and np.may_share_memory(stack, self.block)):
+            stacks.lay_out(tile, stack, pos.take(self.block, tile.target), self.unpack)
+
+    def _may_land(self, tile: Tile) -> bool:
+        return self._raw and tile.is_whole and tile.layout[:1] == (tile.count,)
 
     def holes(self) -> NDArray[np.bool_] | None:
         """Where the block has values of absent chunks, if `missing_chunks="nan"` and it has any."""

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from xr_backend.arrays.decoders import HostDecoder
 from xr_backend.arrays.read import read
+from xr_backend.arrays.scratch import fresh
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.sinks import BlockSink
 from xr_backend.arrays.stored import StoredArray
@@ -84,7 +85,7 @@ class Source:
         """The selection's result as a NumPy array."""
         if not selection.size:
             return np.empty(selection.shape, self.dtype)
-        flat = np.empty(selection.flat_shape, (self.unpack or self.array.meta).dtype)
+        flat = fresh(selection.flat_shape, (self.unpack or self.array.meta).dtype)
         return selection.arrange(self._fill(flat, selection, width))
 
     def _fill(self, flat: NDArray[Any], selection: Selection, width: int) -> NDArray[Any]:

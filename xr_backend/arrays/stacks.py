@@ -1,7 +1,11 @@
-"""Moving values out of a tile's stack of decoded chunks."""
+"""Moving values between a tile's stack of chunks and their places in a block."""
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -10,16 +14,51 @@ from numpy.typing import NDArray
 from xr_backend.arrays import positions as pos
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.scratch import Scratch
+from xr_backend.arrays.unpack import Unpack
+from xr_backend.format.codecs.base import Shape
 
 _SCRATCH = Scratch()
+_SLAB_BYTES = 2**21  # of unpacked values, which stay in cache until they are placed
 
 
-def lay_out(tile: Tile, stack: Any, into: Any) -> None:
+def lay_out(tile: Tile, stack: Any, into: Any, unpack: Unpack | None = None) -> None:
     """Copy the chunks to their places in `into`, which holds them side by side."""
-    layout, shape = tile.layout, stack.shape[1:]
-    order = [axis + half for axis in range(len(shape)) for half in (0, len(shape))]
-    source = stack.reshape(layout + shape).transpose(order)
-    _copy(source, into.reshape(source.shape))  # splitting axes always gives a view
+    place(*_paired(tile, stack, into), unpack)
+
+
+def stack_up(tile: Tile, values: Any, stack: Any) -> None:
+    """The inverse of `lay_out`."""
+    _copy(*reversed(_paired(tile, stack, values)))
+
+
+def _paired(tile: Tile, stack: Any, laid_out: Any) -> tuple[Any, Any]:
+    """Both with the axes `(*layout, *chunk)`. Splitting axes always gives a view."""
+    shape, split, order = _views(tile.layout, stack.shape[1:])
+    return stack.reshape(shape), laid_out.reshape(split).transpose(order)
+
+
+@lru_cache(maxsize=256)
+def _views(layout: Shape, chunk: Shape) -> tuple[Shape, Shape, Shape]:
+    split = tuple(length for pair in zip(layout, chunk, strict=True) for length in pair)
+    return layout + chunk, split, (*range(0, len(split), 2), *range(1, len(split), 2))
+
+
+def place(values: Any, into: Any, unpack: Unpack | None) -> None:
+    """`into[...] = unpack(values)`."""
+    if unpack is None:
+        return _copy(values, into)
+    for slab in slabs(values.shape, _SLAB_BYTES // unpack.work.itemsize):
+        _copy(unpack(values[slab]), into[slab])
+
+
+def slabs(shape: Shape, most: int) -> Iterator[tuple[Any, ...]]:
+    """Keys that cut an array, in C order, into parts of at most so many values, or of one."""
+    if math.prod(shape) <= (most := max(1, most)):
+        return iter([(...,)])
+    axis = next(n for n in range(len(shape)) if math.prod(shape[n + 1 :]) <= most)
+    step = most // math.prod(shape[axis + 1 :])
+    cuts = [slice(start, start + step) for start in range(0, shape[axis], step)]
+    return product(*map(range, shape[:axis]), cuts)
 
 
 def wanted_values(tile: Tile, stack: NDArray[Any]) -> NDArray[Any]:

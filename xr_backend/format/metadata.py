@@ -61,6 +61,24 @@ class ArrayMeta:
 
         return describe(self)
 
+    def chunk_counts(self, cell: tuple[int, ...]) -> tuple[int, ...]:
+        """How many chunks a stored object holds along each axis."""
+        if self.sharding is None:
+            return (1,) * len(cell)
+        axes = zip(self.shards, cell, self.chunks, strict=True)
+        return tuple(shards.size(n) // chunks.sizes[0] for shards, n, chunks in axes)
+
+    def extent(self, cell: tuple[int, ...]) -> tuple[int, ...]:
+        """The shape of the part of a stored object that lies within the array."""
+        axes = zip(self.shards, cell, self.shape, strict=True)
+        return tuple(min(shards.size(n), length - shards.start(n)) for shards, n, length in axes)
+
+    def chunks_in_bounds(self, cell: tuple[int, ...]) -> int:
+        if self.sharding is None:
+            return 1
+        axes = zip(self.chunks, self.extent(cell), strict=True)
+        return math.prod(chunks.count(length) for chunks, length in axes)
+
     def key(self, cell: tuple[int, ...]) -> str:
         """The key of a stored object, relative to the array."""
         return self.separator.join((*self.key_prefix, *map(str, cell))) or "0"

@@ -53,6 +53,11 @@ class Sharding:
             )
         return table
 
+    def index_of(self, shard: Bytes, counts: Shape) -> NDArray[np.int64]:
+        """As `decode_index`, from all of a shard."""
+        size = self.index_size(counts)
+        return self.decode_index(shard[-size:] if self.at_end else shard[:size], counts, len(shard))
+
     def encode_index(self, table: NDArray[np.int64]) -> Bytes:
         return self.index_chain.encode(np.asarray(table, np.int64).view(np.uint64))
 
@@ -78,9 +83,7 @@ class WholeShard(Serializer):
 
     def decode(self, data: Bytes, shape: Shape) -> NDArray[Any]:
         data, counts = memoryview(data), self._counts(shape)
-        size = self.sharding.index_size(counts)
-        index = data[-size:] if self.sharding.at_end else data[:size]
-        table = self.sharding.decode_index(index, counts, len(data)).reshape(-1, 2)
+        table = self.sharding.index_of(data, counts).reshape(-1, 2)
         present = table[:, 0] >= 0
         pieces = [data[offset : offset + length] for offset, length in table[present].tolist()]
         chunks = self.chain.decode(pieces, self.chunk_shape) if pieces else self.fill

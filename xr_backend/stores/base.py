@@ -74,7 +74,7 @@ class Reader(ABC):
     def stat(self) -> None:
         """Learn `size` and `version` from the store, unless this reader has already done so."""
 
-    def expect(self, spans: Callable[[], list[tuple[int, int]]]) -> None:  # noqa: B027
+    def expect(self, spans: Callable[[], Sequence[tuple[int, int]]]) -> None:  # noqa: B027
         """A way to learn what (start, stop) spans are about to be read, should that help."""
 
     def close(self) -> None:  # noqa: B027 - most readers hold nothing
@@ -138,6 +138,12 @@ class Store(ABC):
         """Every key under the folder `path`, at any depth and in no set order."""
         raise UnsupportedError(f"{self.name!r} cannot be listed.")
 
+    def place(self, path: str) -> str:
+        """Where `path` really is, whichever way the store was opened: a name that ends in "/",
+        and that the places of all keys under it start with."""
+        root = self.name.rstrip("/") if "/" in self.name else id(self._wrapped())
+        return f"{root}/{path}".rstrip("/") + "/"
+
     def put(self, key: str, parts: Parts) -> None:
         """Store the parts as one object. Readers see the old object or the whole new one."""
         self.check_writable()
@@ -164,6 +170,10 @@ class Store(ABC):
                 f"Cannot write to {self.name!r}. {self.read_only} Write to a local folder, an "
                 "object store or a store object that is open for writing."
             )
+
+    def _wrapped(self) -> object:
+        """The user's object, by which a store that has no address is known."""
+        return self
 
     def _put(self, key: str, parts: Parts) -> None:
         raise NotImplementedError

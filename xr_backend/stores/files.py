@@ -23,7 +23,7 @@ class FileReader(SizedReader):
     """It holds the file open, so a replacement by rename leaves it reading the old version."""
 
     _fd = -1
-    _expected: Callable[[], list[tuple[int, int]]] | None = None
+    _expected: Callable[[], Sequence[tuple[int, int]]] | None = None
 
     def __init__(self, path: str, version: Hashable | None = None) -> None:
         try:
@@ -64,7 +64,7 @@ class FileReader(SizedReader):
         tally.add(requests=1, bytes_read=stop - start)
         return data
 
-    def expect(self, spans: Callable[[], list[tuple[int, int]]]) -> None:
+    def expect(self, spans: Callable[[], Sequence[tuple[int, int]]]) -> None:
         self._expected = spans if hasattr(os, "RWF_NOWAIT") else None
 
     def close(self) -> None:

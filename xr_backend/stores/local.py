@@ -33,6 +33,9 @@ class LocalStore(Store):
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return self._reader(self._prefix + checked(key), version)
 
+    def place(self, path: str) -> str:
+        return os.path.realpath(self._prefix + path).replace(os.sep, "/").rstrip("/") + "/"
+
     def folders(self, path: str) -> list[str]:
         return sorted(entry.name for entry in self._entries(as_prefix(path)) if entry.is_dir())
 

@@ -53,6 +53,9 @@ class MappingStore(Store):
         names = [key for key in list(self._mapping) if isinstance(key, str)]
         return (prefix + rest for rest in inside(prefix, names))
 
+    def _wrapped(self) -> object:
+        return self._mapping
+
     def _put(self, key: str, parts: Parts) -> None:
         value: Any = b"".join(parts)
         if isinstance(self._mapping, dict) and self._holds_buffers():

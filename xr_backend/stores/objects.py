@@ -82,6 +82,9 @@ class ObjectStore(Store):
             found = []
         return (prefix + rest for rest in inside(prefix, (meta["path"] for meta in found)))
 
+    def _wrapped(self) -> object:
+        return self._given
+
     def _put(self, key: str, parts: Parts) -> None:
         data = b"".join(parts)
         part = max(_PART_BYTES, len(data) // 9000)

@@ -33,6 +33,9 @@ class Subtree(Store):
     def keys(self, path: str = "") -> Iterator[str]:
         return (key[len(self._prefix) :] for key in self.whole.keys(self._prefix + as_prefix(path)))
 
+    def place(self, path: str) -> str:
+        return self.whole.place(self._prefix + path)
+
     def _put(self, key: str, parts: Parts) -> None:
         self.whole.put(self._prefix + key, parts)
 

@@ -76,6 +76,9 @@ class ZarrStore(Store):
         names = self._list(lambda: self.store.list_prefix(prefix))
         return (prefix + rest for rest in inside(prefix, names))
 
+    def _wrapped(self) -> object:
+        return self.store
+
     def _put(self, key: str, parts: Parts) -> None:
         value = cpu.Buffer.from_bytes(b"".join(parts))
         self.call(lambda: self.store.set(key, value), absent=False)

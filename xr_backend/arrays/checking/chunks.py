@@ -10,12 +10,13 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays.checking.findings import Finding, Region
+from xr_backend.arrays.batches import Pieces
+from xr_backend.arrays.checking.findings import Finding, Region, finding_of
 from xr_backend.arrays.decoders import Decoded, HostDecoder
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.read import read
 from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.shard import Pieces, forget_index
+from xr_backend.arrays.shard import forget_index
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.format.chain import Chain
@@ -54,7 +55,7 @@ class ShardCheck:
         except XrBackendError as error:
             if is_outage(error, array.store.remote):
                 raise
-            self.damaged = [Finding.of(error, path, self._region)]
+            self.damaged = [finding_of(error, path, self._region)]
             return
         if self._any_present:
             regions = (region for some in self._holes for region in some)
@@ -73,7 +74,7 @@ class ShardCheck:
                 self.take(chunk, self._host.decode(chunk, [piece], None))
             except XrBackendError as error:
                 error.key = self._key
-                self.damaged.append(Finding.of(error, self._array.path, self._place(chunk, 0)))
+                self.damaged.append(finding_of(error, self._array.path, self._place(chunk, 0)))
         return Decoded(None)
 
     def landing(self, tile: Tile) -> None:

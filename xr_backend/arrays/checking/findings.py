@@ -21,10 +21,10 @@ class Finding:
     """The values that it affects, as an index of the array. None for metadata."""
     reason: str
 
-    @classmethod
-    def of(cls, error: XrBackendError, variable: str, region: Region | None = None) -> Finding:
-        reason = " ".join(str(part) for part in error.args if part != MAY_BE_STALE)
-        return cls(variable, error.key or variable, region, reason)
+
+def finding_of(error: XrBackendError, variable: str, region: Region | None = None) -> Finding:
+    reason = " ".join(str(part) for part in error.args if part != MAY_BE_STALE)
+    return Finding(variable, error.key or variable, region, reason)
 
 
 def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:

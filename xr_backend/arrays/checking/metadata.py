@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from xr_backend.arrays.checking.chunks import is_outage
-from xr_backend.arrays.checking.findings import Finding
+from xr_backend.arrays.checking.findings import Finding, finding_of
 from xr_backend.arrays.documents import Documents, join
 from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, Node, open_node
 from xr_backend.arrays.stored import StoredArray
@@ -126,7 +126,7 @@ class MetadataCheck:
         except XrBackendError as error:
             if isinstance(error, NotFoundError) or is_outage(error, self._store.remote):
                 raise
-            if (finding := Finding.of(error, path)) not in self.damaged[-1:]:
+            if (finding := finding_of(error, path)) not in self.damaged[-1:]:
                 self.damaged.append(finding)
 
 

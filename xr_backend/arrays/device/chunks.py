@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 from xr_backend.arrays.decoders import Decoded
@@ -26,20 +25,17 @@ def read_chunks(source: Source, plan: Plan, take: Callable[[Tile, Any], None], w
     read_tiles(source, plan, take_values, width, wrap=_WholeChunks)
 
 
-@dataclass(frozen=True)
 class _Stack(Tile):
     """All of another tile's chunks, as if they lay end to end along the first axis."""
 
-    original: Tile
-
-    @classmethod
-    def of(cls, tile: Tile) -> _Stack:
+    def __init__(self, tile: Tile) -> None:
         runs = []
         for axis, (cell, size) in enumerate(zip(tile.cell, tile.chunk_shape, strict=True)):
             count = 1 if axis else tile.count
             everything = range(count * size)
             runs.append(Run((axis,), (cell,), (size,), (range(count),), (everything,), everything))
-        return cls(tuple(runs), tile)
+        super().__init__(tuple(runs))
+        self.original = tile
 
 
 class _WholeChunks:
@@ -48,9 +44,9 @@ class _WholeChunks:
         self._stacks: dict[int, _Stack] = {}  # a sink knows a landing by its tile's identity
 
     def landing(self, tile: Tile) -> Any:
-        self._stacks[id(tile)] = stack = _Stack.of(tile)
+        self._stacks[id(tile)] = stack = _Stack(tile)
         return self._sink.landing(stack)
 
     def take(self, tile: Tile, decoded: Decoded) -> None:
         stack = self._stacks.pop(id(tile), None)
-        self._sink.take(stack or _Stack.of(tile), decoded)
+        self._sink.take(stack or _Stack(tile), decoded)

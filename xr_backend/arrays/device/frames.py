@@ -10,10 +10,10 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
+from xr_backend.arrays.batches import Pieces
 from xr_backend.arrays.decoders import Decoded, HostDecoder
 from xr_backend.arrays.device.values import dense_strides
 from xr_backend.arrays.plan import Tile
-from xr_backend.arrays.shard import Pieces
 from xr_backend.format.codecs.checksums import Checksum
 from xr_backend.format.codecs.plain import Plain, Transpose
 from xr_backend.format.metadata import ArrayMeta

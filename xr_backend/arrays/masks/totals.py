@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,6 +12,7 @@ from xr_backend.arrays.masks.footprint import Footprint
 from xr_backend.arrays.masks.weigh import Floats, Weigher
 from xr_backend.arrays.positions import Positions, as_index
 from xr_backend.arrays.scratch import Scratch
+from xr_backend.arrays.stacks import slabs
 from xr_backend.arrays.unpack import Unpack
 
 _PIECE_ITEMS = 2**19  # are widened to float64 at a time
@@ -47,7 +46,7 @@ class Totals:
             weigh = self._weighers[patches] = Weigher(footprint, patches)
         items = len(patches) * footprint.cells
         part, done = np.empty((values.size // items, len(weigh.regions), self._depth)), 0
-        for key in _pieces(values.shape[: -1 - len(footprint.shape)], _PIECE_ITEMS // items):
+        for key in slabs(values.shape[: -1 - len(footprint.shape)], _PIECE_ITEMS // items):
             wide = _widened(values[key], unpack)
             if holes is not None:
                 np.copyto(wide, np.nan, where=holes[key])
@@ -64,16 +63,6 @@ class Totals:
             for (first, _), (regions, part) in sorted(self._parts.items()):
                 totals[first : first + len(part), regions] += part
         return totals[as_index(frames)]
-
-
-def _pieces(shape: tuple[int, ...], most: int) -> Iterator[tuple[Any, ...]]:
-    """Keys that cut an array of this shape, in C order, into pieces of `most` items or of one."""
-    if not shape or math.prod(shape) <= most:
-        yield ()
-    elif step := most // math.prod(shape[1:]):
-        yield from ((slice(start, start + step),) for start in range(0, shape[0], step))
-    else:
-        yield from ((n, *key) for n in range(shape[0]) for key in _pieces(shape[1:], most))
 
 
 def _widened(values: NDArray[Any], unpack: Unpack | None) -> Floats:

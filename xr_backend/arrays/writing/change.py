@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from xr_backend.arrays import threads
 from xr_backend.arrays.documents import Documents, join
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.writing import journal, places, tree
+from xr_backend.arrays.writing import journal, locks, tree
 from xr_backend.arrays.writing.staging import Staging
 from xr_backend.errors import StoreError, UnsupportedError, XrBackendError
 from xr_backend.format import v3
@@ -50,7 +50,7 @@ class Change:
 
     def recover(self) -> None:
         """Undo what a killed writer left half described. Call it before reading the metadata."""
-        with places.metadata_lock(self.store):
+        with locks.metadata_lock(self.store):
             journal.recover(self.store, self.options)
 
     def claim(self, path: str, *, overwrite: bool | None, remedy: str) -> None:
@@ -122,7 +122,7 @@ class Change:
         store, options, documents = self.store, self.options, self.documents
         if not documents:
             return
-        with places.metadata_lock(self.store):
+        with locks.metadata_lock(self.store):
             if self._staging is None:
                 return tree.publish(store, options, documents, self._summarised)
             (path,) = self.doomed
@@ -137,7 +137,7 @@ class Change:
         store, prefix = self.store, as_prefix(path)
         if not (store.consolidates and self._is_node(path)):
             return store.delete_tree(path)
-        with places.metadata_lock(self.store):
+        with locks.metadata_lock(self.store):
             self._summarised += tree.unsummarise(store, self.options, path)
             tree.mark_unfinished(store, path)
         keys = set(store.keys(path)) - {tree.key_of(path)}

@@ -6,8 +6,7 @@ import math
 
 import numpy as np
 
-from xr_backend.arrays import cache
-from xr_backend.arrays.plan import Tile
+from xr_backend.arrays.shard import forget_index
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.format.codecs.base import Bytes
 from xr_backend.format.documents import LARGEST
@@ -18,18 +17,11 @@ Chunks = dict[int, Bytes | None]
 
 
 class ShardFile:
-    """The object that holds a tile's chunks. Without sharding, it is one chunk with no index."""
+    """Without sharding, it is one chunk with no index."""
 
-    def __init__(self, array: StoredArray, tile: Tile) -> None:
-        self.array, self.key, meta = array, array.key(tile.cell), array.meta
-        sizes, inside = [], []
-        for grid, cell, length in zip(meta.shards, tile.cell, meta.shape, strict=True):
-            sizes.append(grid.size(cell))
-            inside.append(min(grid.size(cell), length - grid.start(cell)))
-        shape = tile.chunk_shape
-        self.counts = tuple(n // size for n, size in zip(sizes, shape, strict=True))
-        self.chunks_in_bounds = math.prod(-(-n // c) for n, c in zip(inside, shape, strict=True))
-        self.nbytes = math.prod(inside) * meta.dtype.itemsize
+    def __init__(self, array: StoredArray, cell: tuple[int, ...]) -> None:
+        self.array, self.cell = array, cell
+        self.key, self.counts = array.key(cell), array.meta.chunk_counts(cell)
 
     def read(self) -> Chunks:
         try:
@@ -40,9 +32,7 @@ class ShardFile:
         assert data is not None
         if (sharding := self.array.meta.sharding) is None:
             return {0: data}
-        size = sharding.index_size(self.counts)
-        index = data[-size:] if sharding.at_end else data[:size]
-        table = sharding.decode_index(index, self.counts, len(data)).reshape(-1, 2).tolist()
+        table = sharding.index_of(data, self.counts).reshape(-1, 2).tolist()
         return {n: data[at : at + length] for n, (at, length) in enumerate(table) if at >= 0}
 
     def publish(self, chunks: Chunks) -> None:
@@ -62,4 +52,4 @@ class ShardFile:
         else:
             store.delete(self.key)
         # Caches are tied to an object's version, so this only saves the next read a false start.
-        cache.INDEXES.drop((store.identity, self.key, self.array.fingerprint))
+        forget_index(self.array, self.cell)

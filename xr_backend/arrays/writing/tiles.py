@@ -53,10 +53,7 @@ def stack(tile: Tile, values: NDArray[Any]) -> NDArray[Any]:
     layout, shape = tile.layout, tile.chunk_shape
     if layout[:1] == (tile.count,) and values.flags.c_contiguous:
         return values.reshape(tile.count, *shape)
-    result = _STACK.array((tile.count, *shape), values.dtype)
-    order = [axis + half for axis in range(len(shape)) for half in (0, len(shape))]
-    target = result.reshape(layout + shape).transpose(order)
-    target[...] = values.reshape(target.shape)
+    stacks.stack_up(tile, values, result := _STACK.array((tile.count, *shape), values.dtype))
     return result
 
 

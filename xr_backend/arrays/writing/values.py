@@ -16,7 +16,7 @@ from xr_backend.arrays.decoders import HostDecoder
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.writing import places, tiles
+from xr_backend.arrays.writing import locks, tiles
 from xr_backend.arrays.writing.shards import Chunks, ShardFile
 from xr_backend.memory.cuda import download, is_on_device
 from xr_backend.memory.prototype import NUMPY, Prototype
@@ -62,14 +62,15 @@ class Writer:
 
         if array.store.remote:
             remote = array.options.remote
-            fitting = remote.memory_bytes // max(1, ShardFile(array, next(iter(plan))).nbytes)
+            each = math.prod(array.meta.extent(next(iter(plan)).cell)) * array.meta.dtype.itemsize
+            fitting = remote.memory_bytes // max(1, each)
             in_flight = min(len(plan), remote.concurrency, max(1, fitting))
             threads.wait_each(write_shard, enumerate(plan), in_flight)
         else:
             threads.compute_each(write_shard, enumerate(plan), min(len(plan), width))
 
     def _write_shard(self, wanted: Tile, flat: NDArray[Any], width: int) -> None:
-        meta, file = self.array.meta, ShardFile(self.array, wanted)
+        meta, file = self.array.meta, ShardFile(self.array, wanted.cell)
         chunk_bytes = math.prod(wanted.chunk_shape) * max(1, flat.itemsize)
         covered: list[Tile] = []
         partial: list[Tile] = []
@@ -81,9 +82,8 @@ class Writer:
         if covered:
             each(lambda t: new.update(self._encode(file, t, flat, {})), covered, width)
         # The pool's threads may be waiting for this lock, so its holder must not wait for them.
-        with places.lock(self.array.store, file.key):
-            complete = len(new) + sum(tile.count for tile in partial) == file.chunks_in_bounds
-            old = {} if complete and not partial else file.read()
+        with locks.lock(self.array.store, file.key):
+            old = {} if len(new) == meta.chunks_in_bounds(wanted.cell) else file.read()
             for tile in partial:
                 new.update(self._encode(file, tile, flat, old))
             threads.check_interrupt()

@@ -12,7 +12,6 @@ from xarray import DataArray, Dataset, DataTree, Variable, conventions
 from xr_backend.arrays.documents import join
 from xr_backend.arrays.writing import tree
 from xr_backend.arrays.writing.change import Change, only_v3
-from xr_backend.arrays.writing.places import place
 from xr_backend.arrays.writing.values import Writer
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.writing import cf, jobs, sources, storage
@@ -121,7 +120,7 @@ class _Plan:
         store = self.change.store
         overwritten = [job.writer.array.path for job in self.jobs if job.overwrites]
         for path in (*self.change.doomed, *overwritten):
-            if any(where.startswith(place(store, path)) for where in self.read):
+            if any(where.startswith(store.place(path)) for where in self.read):
                 raise UnsupportedError(
                     f"The data is still to be read from {'/' + path!r}, which this write would "
                     "replace. Write somewhere else, or call .load() first."
@@ -184,7 +183,7 @@ class _Plan:
             array = self.change.array(array.path)
         elif (request.mode == "a-" and request.append_dim is not None) or (
             variable.shape == stored.shape
-            and sources.is_unchanged(variable, place(array.store, array.path))
+            and sources.is_unchanged(variable, array.store.place(array.path))
         ):
             return
         if request.safe_chunks:

@@ -11,7 +11,6 @@ from xarray import Variable
 
 from xr_backend.arrays.source import Source
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.writing.places import place
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.graph.array import layer_of
 from xr_backend.graph.leaf import Leaf
@@ -46,14 +45,14 @@ def is_unchanged(variable: Variable, where: str) -> bool:
 
 def _places(held: Any) -> Iterator[str]:
     if isinstance(held, StoredArray):
-        yield place(held.store, held.path)
+        yield held.store.place(held.path)
     elif isinstance(held, DataNode):
         yield from _places(held.value)
     elif isinstance(held, Source):
         yield from _places(held.array)
     elif (package := type(held).__module__.partition(".")[0]) == "zarr":
         if hasattr(held, "store_path"):
-            yield place(open_store(held, Options()), "")
+            yield open_store(held, Options()).place("")
     elif package in ("xarray", "xr_backend"):  # a lazy array, or a wrapper around one
         for name in ("source", "_stored", "array", "_array"):
             if (inner := getattr(held, name, None)) is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, NamedTuple
@@ -69,7 +70,9 @@ def _library() -> tuple[Any, Any]:
 
 
 def _address(data: Bytes) -> int:
-    return np.frombuffer(data, np.uint8).ctypes.data
+    if memoryview(data).readonly:
+        return np.frombuffer(data, np.uint8).ctypes.data
+    return ctypes.addressof(ctypes.c_char.from_buffer(data))  # a tenth of the time
 
 
 @dataclass(frozen=True)
@@ -92,17 +95,27 @@ class Blosc(BytesCodec):
         return out
 
     def decode_into(self, data: Bytes, out: memoryview) -> None:
-        header = read_header(data, Size(len(out)))
-        if header.flags >> 5 == _SNAPPY:
-            return _decode_snappy(memoryview(data)[: header.cbytes], header, out)
-        blosc, decompress = _library()
-        if decompress is None:
+        self.decode_all([data], out, len(out))
+
+    def decode_all(self, pieces: Sequence[Bytes], out: memoryview, size: int) -> None:
+        expected, (blosc, decompress) = Size(size), _library()
+        headers = [read_header(piece, expected) for piece in pieces]
+        starts = range(0, len(out), size)
+        if decompress is not None and all(h.flags >> 5 != _SNAPPY for h in headers):
+            base = _address(out)
+            for start, address in zip(starts, list(map(_address, pieces)), strict=True):
+                if decompress(address, base + start, size, 1) != size:
+                    raise corrupt("A chunk is not valid blosc data.")
+            return
+        for start, piece, header in zip(starts, pieces, headers, strict=True):
+            part = out[start : start + size]
+            if header.flags >> 5 == _SNAPPY:
+                _decode_snappy(memoryview(piece)[: header.cbytes], header, part)
+                continue
             try:
-                blosc.decompress(data, out)
+                blosc.decompress(piece, part)
             except (RuntimeError, ValueError) as error:
                 raise undecodable(self.name, error) from None
-        elif decompress(_address(data), _address(out), len(out), 1) != len(out):
-            raise corrupt("A chunk is not valid blosc data.")
 
     @property
     def writable(self) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import zstandard
 
 from xr_backend.format.codecs.base import Bytes, BytesCodec, Size, corrupt, undecodable
@@ -45,14 +46,18 @@ class Zstd(BytesCodec):
         return out
 
     def decode_into(self, data: Bytes, out: memoryview) -> None:
-        if (declared := content_size(data)) != len(out) and declared is not None:
-            Size(len(out)).require(declared)
+        _check(data, len(out))
         _fill(data, out)
 
     def decode_all(self, pieces: Sequence[Bytes], out: memoryview, size: int) -> None:
-        if size <= _JOINED_BYTES and len(pieces) > 2 and all_hold(pieces, size):
-            return _fill(b"".join(pieces), out)
-        super().decode_all(pieces, out, size)
+        if size <= _JOINED_BYTES and len(pieces) > 2:
+            joined = b"".join(pieces)
+            if all_hold(joined, list(map(len, pieces)), size):
+                return _fill(joined, out)
+        for piece in pieces:
+            _check(piece, size)
+        for start, piece in zip(range(0, len(out), size), pieces, strict=True):
+            _fill(piece, out[start : start + size])
 
     def encode(self, data: Bytes) -> Bytes:
         known = _CONTEXTS.compressors
@@ -60,6 +65,11 @@ class Zstd(BytesCodec):
             known.clear()
             known[self] = zstandard.ZstdCompressor(self.level, write_checksum=self.checksum)
         return known[self].compress(data)
+
+
+def _check(data: Bytes, size: int) -> None:
+    if (declared := content_size(data)) != size and declared is not None:
+        Size(size).require(declared)
 
 
 def _reader(data: Bytes) -> Any:
@@ -109,17 +119,22 @@ def _header(data: Bytes, at: int) -> tuple[int, int | None, int]:
     return at + width, declared if width else None, flags & 4
 
 
-def all_hold(pieces: Sequence[Bytes], size: int) -> bool:
+def all_hold(joined: bytes, lengths: list[int], size: int) -> bool:
     """Whether each piece is whole frames that declare `size` bytes, which decoding enforces."""
-    if content_size(pieces[0]) != size:
+    first = joined[: lengths[0]]
+    if content_size(first) != size:
         return False
-    start, declared, trailer = _header(pieces[0], 0)
-    if declared != size or _number(pieces[0][:4], "little") != _MAGIC:
+    head, declared, trailer = _header(first, 0)
+    if declared != size or _number(first[:4], "little") != _MAGIC or min(lengths) < head + 3:
         return False
     # Most pieces have the first one's header and then one last block, raw or compressed, that
-    # ends where they do. One comparison proves all that.
-    stop, shift = start + 3, 8 * start + 3
-    either = 4 << 8 * start
-    base = _number(pieces[0][:start], "little") + (5 << 8 * start) - (stop + trailer << shift)
-    others = [p for p in pieces if _number(p[:stop], "little") | either != base + (len(p) << shift)]
-    return all(content_size(piece) == size for piece in others)
+    # ends where they do. Two comparisons prove all that.
+    counts = np.array(lengths)
+    starts = counts.cumsum() - counts
+    layout = np.dtype([("header", f"V{head}"), ("low", "<u2"), ("high", "u1")])
+    found = np.ndarray(len(joined) - head - 2, layout, joined, strides=1)[starts]
+    block = found["low"] | found["high"].astype(np.intp) << 16 | 4
+    usual = block == (counts - head - 3 - trailer) << 3 | 5
+    usual &= found["header"] == found["header"][0]
+    others = zip(starts[~usual].tolist(), counts[~usual].tolist(), strict=True)
+    return all(content_size(joined[start : start + count]) == size for start, count in others)

@@ -1,4 +1,4 @@
-"""Where a key really is, whichever way its store was opened."""
+"""Keeping two writers from changing one object at once."""
 
 from __future__ import annotations
 
@@ -10,26 +10,11 @@ from weakref import WeakValueDictionary
 
 from xr_backend.stores.base import Store
 from xr_backend.stores.local import LocalStore
-from xr_backend.stores.subtree import Subtree
-
-
-def place(store: Store, path: str) -> str:
-    """A name that ends in "/", and that the places of all keys under `path` start with."""
-    if isinstance(store, Subtree):
-        return place(store.whole, f"{store.name[len(store.whole.name) + 1 :]}/{path}")
-    if isinstance(store, LocalStore):
-        where = os.path.realpath(os.path.join(store.root, path)).replace(os.sep, "/")
-    elif "/" in store.name:
-        where = f"{store.name.rstrip('/')}/{path}"
-    else:  # it has no address, and is known only by the object that it wraps
-        held = (getattr(store, name, None) for name in ("_mapping", "_given", "store"))
-        where = f"{id(next((each for each in held if each is not None), store))}/{path}"
-    return where.rstrip("/") + "/"
 
 
 def lock(store: Store, key: str) -> threading.RLock:
     """The lock that this process's threads hold while they change an object."""
-    name = place(store, key)
+    name = store.place(key)
     with _guard:
         return _locks.setdefault(name, threading.RLock())
 
