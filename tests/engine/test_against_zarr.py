@@ -45,6 +45,20 @@ def test_other_ways_to_read(tmp_path, seed, keywords):
     check_case(tmp_path, seed, **keywords)
 
 
+@pytest.mark.parametrize("seed", range(2000, 2050))
+def test_reads_that_are_cut_up_as_large_ones_are(tmp_path, seed, monkeypatch):
+    sizes = {
+        "read._THREADED_BYTES": 0,
+        "scratch._HUGE_PAGE": 64,
+        "shard._LOCAL_BATCH_BYTES": 300,
+        "sinks._TILE_BYTES": 500,
+        "stacks._SLAB_BYTES": 8 * (1 + seed % 25),
+    }
+    for name, size in sizes.items():
+        monkeypatch.setattr(f"xr_backend.arrays.{name}", size)
+    check_case(tmp_path, seed)
+
+
 @pytest.mark.parametrize("seed", range(100))
 def test_numpy_keys(tmp_path, seed):
     rng = np.random.default_rng(seed)

@@ -94,6 +94,9 @@ def test_nanmean_has_the_bits_of_dasks(tmp_path, seed, monkeypatch):
     shape = tuple(rng.integers(1, 40, 3).tolist())
     values = rng.normal(280, 50, shape).astype(cases.choose(rng, ["f4", "f8"]))
     values[rng.random(shape) < cases.choose(rng, [0, 0.001, 0.3, 1])] = np.nan
+    if seed % 2:  # the same cells at every step, as under a land mask
+        values[:, rng.random(shape[1:]) < 0.3] = np.nan
+        values[rng.random(shape) < 0.002] = cases.choose(rng, [np.inf, -np.inf])
     chunks = tuple(int(rng.integers(n // 2, n)) + 1 for n in shape)
     zarr.create_array(tmp_path, data=values, chunks=chunks)
     ours = xb.open_array(tmp_path).to_dask()

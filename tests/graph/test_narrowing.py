@@ -3,6 +3,7 @@
 import copy
 import json
 import pickle
+import time
 
 import dask
 import dask.array as da
@@ -202,10 +203,10 @@ def test_a_clone_reads_by_itself_and_can_be_made_to_wait(store, key):
     assert not clone.dask.keys() & array.dask.keys()
     np.testing.assert_array_equal(clone, values)
     with xb.counters() as counted:
-        first = dask.delayed(lambda: counted.chunks_decoded)()
-        bound = graph_manipulation.bind(array, first)
-        result, before = dask.compute(bound, first)
-    assert before == 0
+        before = []
+        first = dask.delayed(lambda: time.sleep(0.1) or before.append(counted.chunks_decoded))()
+        result = graph_manipulation.bind(array, first).compute(num_workers=2)
+    assert before == [0]
     np.testing.assert_array_equal(result, values)
 
 
@@ -305,7 +306,7 @@ def test_an_unshared_read_fills_in_only_the_wanted_values(store, monkeypatch):
     sizes, read = [], Source.read
     ours = xb.open_zarr(path).t2m
     monkeypatch.setattr(
-        Source, "read", lambda s, part, n: sizes.append(part.size) or read(s, part, n)
+        Source, "read", lambda s, part, n, out: sizes.append(part.size) or read(s, part, n, out=out)
     )
     xr.testing.assert_identical(ours[3].compute(), reference.t2m[3])
     assert sizes == [8 * 12] * 4

@@ -127,7 +127,7 @@ def test_a_cluster_reads_from_a_server(web, folder, expected, client, protocol):
 def test_opening_takes_two_requests_and_the_coordinates_side_by_side(web, expected, zarr_format):
     encoding = {"time": {"chunks": (4,)}}
     expected.to_zarr(web.root / "s.zarr", zarr_format=zarr_format, encoding=encoding)
-    web.latency = 0.1
+    web.latency = 0.5
     open_dataset(f"{web.url}/s.zarr", chunks={})
     assert len(web.requests) <= 2 + 4
     assert web.most_in_flight == 4

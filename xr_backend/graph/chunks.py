@@ -20,11 +20,12 @@ from xr_backend.format.metadata import ArrayMeta
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
 MOST_HELD = 4  # blocks' worth of reads that one task may need at once
+_parse_bytes = lru_cache(maxsize=8)(parse_bytes)
 
 
 def block_limit() -> int:
     """The bytes that a block should not pass."""
-    return parse_bytes(dask.config.get("array.chunk-size"))
+    return _parse_bytes(dask.config.get("array.chunk-size"))
 
 
 def preferred_blocks(meta: ArrayMeta, itemsize: int) -> tuple[int | tuple[int, ...], ...]:

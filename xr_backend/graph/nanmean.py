@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ from dask.array.core import Array
 from dask.array.reductions import mean_agg, mean_combine, reduction
 from numpy.typing import NDArray
 
-_SLAB_BYTES = 2**19
+from xr_backend.arrays.scratch import Scratch, fresh
+
+_SLAB_BYTES = 2**21
+_HOLES, _CLEARED = Scratch(), Scratch()
 
 
 def nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array | None:
@@ -46,23 +50,34 @@ def _count_and_sum(
         n, total = _plain(block, axis)
         return {"n": n, "total": total}
     shape = tuple(1 if dim in axis else length for dim, length in enumerate(block.shape))
-    n = np.full(shape, math.prod(block.shape[dim] for dim in axis), dtype)
-    total = np.empty(shape, dtype)
+    each = math.prod(block.shape[dim] for dim in axis)
+    n = np.broadcast_to(np.array(each, np.uint8 if each < 256 else dtype), shape)
+    total = fresh(shape, np.dtype(dtype))
     # With two or more along the cut, each sum is taken in the same order as in the whole block.
-    count = max(1, min(block.nbytes // _SLAB_BYTES, block.shape[kept[0]] // 2))
-    had_nan = False
-    for slab, counts, sums in zip(
-        *(np.array_split(x, count, kept[0]) for x in (block, n, total)), strict=True
-    ):
-        if had_nan or np.isnan(np.add.reduce(slab, axis, out=sums, keepdims=True)).any():
-            cleared = slab.copy()
-            holes = np.isnan(cleared)
-            np.copyto(cleared, 0, where=holes)
-            np.add.reduce(cleared, axis, out=sums, keepdims=True)
-            missing = _count(holes, axis)
-            counts -= missing
-            had_nan = bool(missing.any())
+    length = block.shape[kept[0]]
+    count = max(1, min(block.nbytes // _SLAB_BYTES, length // 2))
+    for start, stop in pairwise(length * number // count for number in range(count + 1)):
+        cut = (slice(None),) * kept[0] + (slice(start, stop),)
+        if np.isnan(np.add.reduce(block[cut], axis, out=total[cut], keepdims=True)).any():
+            n = n if n.flags.writeable else n.copy()
+            n[cut] = each - _sum_again(block[cut], axis, total[cut], each)
     return {"n": n, "total": total}
+
+
+def _sum_again(
+    slab: NDArray[Any], axis: tuple[int, ...], sums: NDArray[Any], each: int
+) -> NDArray[Any]:
+    """Take NaN out of the sums, which are of `each` values, and say how many each one had."""
+    holes = np.isnan(slab, out=_HOLES.array(slab.shape, bool))
+    missing = _count(holes, axis)
+    empty = missing == each
+    if np.count_nonzero(missing) == np.count_nonzero(empty):  # as under a land or sea mask
+        np.copyto(sums, 0, where=empty)
+    else:
+        np.copyto(cleared := _CLEARED.array(slab.shape, slab.dtype), slab)
+        np.copyto(cleared, 0, where=holes)
+        np.add.reduce(cleared, axis, out=sums, keepdims=True)
+    return missing
 
 
 def _count(holes: NDArray[np.bool_], axis: tuple[int, ...]) -> NDArray[Any]:

@@ -9,17 +9,19 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+import numpy as np
 from dask._task_spec import Task
 
 from xr_backend.arrays import positions as pos
 from xr_backend.arrays.positions import Positions
+from xr_backend.arrays.scratch import fresh
 from xr_backend.arrays.selection import Index, Selection, unflatten
 from xr_backend.arrays.source import Source
 from xr_backend.arrays.threads import CORES
 from xr_backend.errors import UnsupportedError
 from xr_backend.graph.covers import Segment
 from xr_backend.memory.cuda import is_on_device
-from xr_backend.memory.prototype import BuiltinPrototype, Prototype
+from xr_backend.memory.prototype import NUMPY, BuiltinPrototype, Prototype
 
 
 class ReadTask(Task):
@@ -50,8 +52,8 @@ class Read:
         shape = tuple(segment.length for segment in self.segments)
         return Selection(shape, tuple(indexes[axis] for axis in range(len(indexes))))
 
-    def __call__(self, source: Source, part: Selection | None = None) -> Any:
-        block = source.read(part or self.selection, task_width(self.among))
+    def __call__(self, source: Source, part: Selection | None = None, out: Any = None) -> Any:
+        block = source.read(part or self.selection, task_width(self.among), out=out)
         if source.dtype.kind == "M" and block.dtype != source.dtype:
             with source.array.location():  # joined to the other blocks, they would wrap around
                 raise UnsupportedError(
@@ -72,12 +74,23 @@ class PutOff:
     source: Source
 
     def take(self, index: Sequence[Positions]) -> Any:
-        """Those values of the block. The same chunks are decoded, so `explain` stays true."""
+        """Those values of the block."""
+        if (part := self._part(index)) is None:
+            return _take(self.read(self.source), index)
+        return self.read(self.source, part)
+
+    def put(self, flat: Any, which: Sequence[Positions], index: Sequence[Positions]) -> None:
+        """Those values of the block, read straight into their places if there is a view of them."""
+        if all(isinstance(each, range) for each in which) and (part := self._part(index)):
+            self.read(self.source, part, pos.take(flat, which))
+        else:
+            pos.put(flat, which, self.take(index))
+
+    def _part(self, index: Sequence[Positions]) -> Selection | None:
+        """None unless it decodes the same chunks as the whole, so that `explain` stays true."""
         whole, plan = self.read.selection, self.source.array.plan
         part = whole.then(Selection.outer(index))
-        if plan(part.groups).chunk_count == plan(whole.groups).chunk_count:
-            return self.read(self.source, part)
-        return _take(self.read(self.source), index)
+        return part if plan(part.groups).chunk_count == plan(whole.groups).chunk_count else None
 
 
 def task_width(among: int) -> int:
@@ -109,12 +122,18 @@ class Gather:
         for block, pieces in zip(blocks, product(*self.pieces), strict=True):
             which, inside = [to for to, _ in pieces], [start for _, start in pieces]
             if isinstance(block, PutOff):
+                source = block.source
+                if len(blocks) > 1 and source.prototype == NUMPY and not source.finish:
+                    flat = fresh(shape, source.dtype) if flat is None else flat
+                    block.put(flat, which, inside)
+                    continue
                 block, inside = block.take(inside), [range(len(each)) for each in inside]
             with _device_of(block):
                 if len(blocks) == 1:
                     flat = _take(block, inside)
                 else:
-                    flat = type(block)(shape, block.dtype) if flat is None else flat
+                    empty = fresh if type(block) is np.ndarray else type(block)
+                    flat = empty(shape, block.dtype) if flat is None else flat
                     pos.put(flat, which, pos.take(block, inside))
         with _device_of(flat):
             return unflatten(flat, self.dims, self.shape)
