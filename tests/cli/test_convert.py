@@ -155,3 +155,32 @@ def test_a_terminal_gets_a_bar_and_names_as_text(netcdf, tmp_path):
     )
     assert "100%" in done.stderr
     assert "[red]\\x1b[2J" in done.stdout
+
+
+def test_a_zarr_source_in_a_process_that_has_not_looked_for_engines(tmp_path):
+    xb.to_zarr(weather(), tmp_path / "a")
+    command = [sys.executable, "-m", "xr_backend", "convert", tmp_path / "a", tmp_path / "b"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert_stored(tmp_path / "b", weather())
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "info a --storage-options",
+        "verify a --storage-options",
+        "bench a --storage-options",
+        "convert a b --source-options",
+        "convert a b --target-options",
+    ],
+)
+def test_storage_options_for_a_folder(tmp_path, monkeypatch, capsys, words):
+    monkeypatch.chdir(tmp_path)
+    assert main([*words.split(), '{"anon": true}']) == 2
+    assert f"{words.split()[-1]} applies only to a URL" in capsys.readouterr().err
+
+
+def test_shards_that_split_a_chunk(netcdf, tmp_path, capsys):
+    assert convert(netcdf, tmp_path / "s", "--chunks", "time=5", "--shards", "time=7") == 2
+    assert "a multiple of the chunk's" in capsys.readouterr().err

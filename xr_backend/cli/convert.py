@@ -9,7 +9,7 @@ from typing import Any
 from dask.callbacks import Callback
 
 from xr_backend.api.progress import progress
-from xr_backend.cli.arguments import json_object
+from xr_backend.cli.arguments import check_options, json_object
 from xr_backend.cli.terminal import console, text
 from xr_backend.stores.redact import public_url
 
@@ -42,6 +42,9 @@ def run(args: argparse.Namespace) -> int:
     from xr_backend.api.writing import to_zarr
     from xr_backend.engine.writing.conversion import Conversion
 
+    for source in args.sources:
+        check_options(source, args.source_options, "--source-options")
+    check_options(args.target, args.target_options, "--target-options")
     conversion = Conversion(args.chunks, args.shards, args.codec)
     with conversion.opened(args.sources, args.target, args.source_options) as (tree, encoding):
         with progress("Converting") as show, _counting(show):

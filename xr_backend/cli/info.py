@@ -13,7 +13,7 @@ from rich.console import Group
 from rich.tree import Tree
 
 from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, Node, open_node
-from xr_backend.cli.arguments import add_store_arguments
+from xr_backend.cli.arguments import add_store_arguments, check_options
 from xr_backend.cli.info_advice import advice, count
 from xr_backend.cli.terminal import console, text
 from xr_backend.errors import XrBackendError
@@ -32,6 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    check_options(args.store, args.storage_options)
     options = Options.resolve()
     store = open_store(args.store, options, args.storage_options)
     top = open_node(store, args.group.strip("/"), options)

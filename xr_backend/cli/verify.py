@@ -12,7 +12,7 @@ from rich.text import Text
 
 from xr_backend.api.verification import Report, verify
 from xr_backend.arrays.checking.findings import Finding
-from xr_backend.cli.arguments import add_store_arguments
+from xr_backend.cli.arguments import add_store_arguments, check_options
 from xr_backend.cli.terminal import console, text
 
 _SHOWN = 20
@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    check_options(args.store, args.storage_options)
     report = verify(args.store, args.group, storage_options=args.storage_options)
     if args.json:
         print(json.dumps(_document(report), indent=2))

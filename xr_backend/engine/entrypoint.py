@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from importlib.util import find_spec
+from inspect import signature
 from typing import Any
 
 from xarray import Dataset, DataTree
@@ -73,6 +74,9 @@ class Entrypoint(BackendEntrypoint):
         from xr_backend.engine.opening import open_dataset
 
         return open_dataset(filename_or_obj if store is None else store, keywords)
+
+    # xarray fills this in only when it looks for engines, which engine=Entrypoint does not cause.
+    open_dataset_parameters = tuple(signature(open_dataset).parameters)[1:]
 
     def open_groups_as_dict(self, filename_or_obj: Any, **keywords: Any) -> dict[str, Dataset]:
         from xr_backend.engine.opening import open_groups

@@ -63,6 +63,11 @@ def shapes(
         None if encoding.get(key) in (None, "auto") else layout.lengths(encoding[key], key, shape)
         for key in ("chunks", "shards")
     )
+    if chunks and shards and any(s % c for s, c in zip(shards, chunks, strict=True)):
+        raise MetadataError(
+            f"Shards of {shards} are not a whole number of chunks of {chunks}. Make each side of "
+            "a shard a multiple of the chunk's."
+        )
     if shards is not None:
         return chunks or layout.split(shards, itemsize, [True] * len(shape)), shards
     block = tuple(map(max, variable.chunks)) if variable.chunks else shape
