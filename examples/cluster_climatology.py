@@ -7,6 +7,7 @@ the seasonal cycle that it put in. Without --scheduler it starts two small worke
 """
 
 import argparse
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,20 +16,24 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.utils import format_bytes
-from distributed import Client, LocalCluster
 
 import xr_backend as xb
+
+try:
+    from distributed import Client, LocalCluster
+except ModuleNotFoundError:
+    sys.exit("This example needs Dask's distributed: pip install '.[distributed]'")
 
 WORKERS, WORKER_BYTES = 2, 600 * 2**20
 
 
 def seasonal_cycle(month, lat):
-    return 288 - 0.3 * abs(lat) - 0.2 * lat * np.cos(np.pi * (month - 1) / 6)
+    return 288 - 0.3 * abs(lat) - 0.2 * (lat + 10) * np.cos(np.pi * (month - 1) / 6)
 
 
 def write_archive(store, years):
     """Daily temperature on a 1 degree grid, packed, in shards of 32 days."""
-    time = xr.date_range("1991-01-01", periods=365 * years, calendar="noleap")
+    time = xr.date_range("1991-01-01", periods=365 * years)
     grid = xr.Dataset(coords={"time": time, "lat": np.arange(-89.5, 90), "lon": np.arange(360.0)})
     month = grid.time.dt.month.chunk(time=32)
     zero = xr.DataArray(da.zeros(360, chunks=-1), dims="lon")

@@ -13,13 +13,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-import iris_sample_data
 import numpy as np
 import xarray as xr
 from dask.diagnostics import ProgressBar
-from matplotlib.figure import Figure
 
 import xr_backend as xb
+
+try:
+    import iris_sample_data
+    import netCDF4  # noqa: F401
+    from matplotlib.figure import Figure
+except ModuleNotFoundError as error:
+    sys.exit(f"{error}. This example needs: pip install iris-sample-data matplotlib netCDF4")
 
 SAMPLES = Path(iris_sample_data.path)
 SOURCE = SAMPLES / "A1B_north_america.nc"

@@ -1,9 +1,10 @@
 """An area-weighted monthly climatology and anomaly that stay on the GPU from store to result.
 
-    python examples/gpu_anomaly.py                     # on made-up data, which zarr-python stores
+    python examples/gpu_anomaly.py                     # on made-up data
     python examples/gpu_anomaly.py era5.zarr t2m       # on a variable over (time, lat, lon)
 
-Values are uploaded still packed, and only the two results are downloaded.
+It needs a GPU and CuPy: pip install ".[cuda13]", or ".[cuda12]". Values are uploaded still packed,
+and only the two results are downloaded.
 """
 
 import argparse

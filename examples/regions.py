@@ -1,8 +1,9 @@
 """Plot how six regions of North America warm in a climate model, with one pass over the data.
 
+    pip install iris-sample-data matplotlib netCDF4
     python examples/regions.py
 
-It needs what `make demo` installs, and reads the same model output. demo.py credits the data.
+It reads the same model output as demo.py, which credits the data.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""The demo, run as a user runs it, against plain NumPy on the original netCDF file."""
+"""Examples, run as a user runs them. The demo is held to plain NumPy on the original file."""
 
 import os
 import re
@@ -49,3 +49,34 @@ def test_demo_prints_the_warming_and_draws_it(tmp_path, start, environment, used
     assert list(map(float, figures)) == pytest.approx(expected_figures(), abs=0.007)
     red, _, blue = matplotlib.image.imread(picture)[..., :3].T
     assert (red > blue + 0.1).mean() > 0.4  # the map's warm colours fill much of the picture
+
+
+def run_without(packages, example, *words, cwd):
+    program = (
+        f"import runpy, sys; sys.modules.update(dict.fromkeys({packages})); "
+        f"sys.path.insert(0, {str(ROOT / 'examples')!r}); "
+        f"runpy.run_module({example!r}, run_name='__main__')"
+    )
+    command = [sys.executable, "-c", program, *words]
+    return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+
+
+def test_the_sample_store_needs_no_extras_and_replaces_nothing(tmp_path):
+    extras = ["zarr", "cftime", "distributed", "matplotlib", "netCDF4"]
+    done = run_without(extras, "sample_store", cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    t2m = xr.load_dataset(tmp_path / "era.zarr", engine="xr_backend").t2m
+    assert t2m.dims == ("time", "lat", "lon")
+    assert 220 < t2m.min() < t2m.max() < 320
+    assert "exists already" in run_without(extras, "sample_store", cwd=tmp_path).stderr
+
+
+@pytest.mark.parametrize(
+    ("example", "package"),
+    [("demo", "netCDF4"), ("regions", "matplotlib"), ("cluster_climatology", "distributed")],
+)
+def test_an_example_says_what_to_install(tmp_path, example, package):
+    done = run_without([package], example, cwd=tmp_path)
+    (line,) = done.stderr.splitlines()
+    assert done.returncode == 1
+    assert package in line.partition("pip install")[2]
