@@ -2,6 +2,7 @@
 
 import pickle
 
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -104,3 +105,19 @@ def test_nanmean_has_the_bits_of_dasks(tmp_path, seed, monkeypatch):
         expected = da.nanmean(ours, axis=axis)
         assert np.nanmean(ours, axis=axis).name != expected.name
         cases.assert_same_bits(np.nanmean(ours, axis=axis).compute(), expected.compute())
+
+
+@pytest.mark.parametrize(
+    "blocks",
+    [(256,) * 9 + (2**23 - 511, 256, 256, 2**23 - 512, 256, 256, 1), (2**24 + 2,)],
+    ids=["many blocks", "one block"],
+)
+def test_nanmean_of_more_ones_than_float32_can_count_is_one(tmp_path, blocks):
+    import zarr
+
+    zarr.create_array(tmp_path, shape=(sum(blocks), 4), chunks=(2**20, 4), dtype="f4", fill_value=1)
+    ones = xb.open_array(tmp_path).to_dask().rechunk((blocks, 4))
+    with dask.config.set(split_every=3, scheduler="sync"):
+        mean = np.nanmean(ones, axis=0)
+        assert mean.name != da.nanmean(ones, axis=0).name
+        assert mean.compute().tolist() == [1] * 4

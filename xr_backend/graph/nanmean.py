@@ -29,7 +29,7 @@ def nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = Fals
         keepdims=keepdims,
         dtype=a.dtype,
         concatenate=False,
-        combine=mean_combine,
+        combine=_combine,
         name="nanmean",
     )
 
@@ -46,11 +46,12 @@ def _count_and_sum(
         return block
     block = np.asarray(block)
     kept = [dim for dim, length in enumerate(block.shape) if dim not in axis and length > 3]
-    if not kept or not block.flags.c_contiguous:
+    each = math.prod(block.shape[dim] for dim in axis)
+    exact = each <= 2 << np.finfo(block.dtype).nmant  # past that, Dask's count is rounded
+    if not kept or not exact or not block.flags.c_contiguous:
         n, total = _plain(block, axis)
         return {"n": n, "total": total}
     shape = tuple(1 if dim in axis else length for dim, length in enumerate(block.shape))
-    each = math.prod(block.shape[dim] for dim in axis)
     n = np.broadcast_to(np.array(each, np.uint8 if each < 256 else dtype), shape)
     total = fresh(shape, np.dtype(dtype))
     # With two or more along the cut, each sum is taken in the same order as in the whole block.
@@ -62,6 +63,14 @@ def _count_and_sum(
             n = n if n.flags.writeable else n.copy()
             n[cut] = each - _sum_again(block[cut], axis, total[cut], each)
     return {"n": n, "total": total}
+
+
+def _combine(pairs: Any, computing_meta: bool = False, **keywords: Any) -> Any:
+    """Counts that came as small integers go on as floats, to be rounded as Dask's are."""
+    pair = mean_combine(pairs, computing_meta=computing_meta, **keywords)
+    if not computing_meta:
+        pair["n"] = pair["n"].astype(pair["total"].dtype, copy=False)
+    return pair
 
 
 def _sum_again(
