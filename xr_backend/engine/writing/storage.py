@@ -63,11 +63,6 @@ def shapes(
         None if encoding.get(key) in (None, "auto") else layout.lengths(encoding[key], key, shape)
         for key in ("chunks", "shards")
     )
-    if chunks and shards and any(s % c for s, c in zip(shards, chunks, strict=True)):
-        raise MetadataError(
-            f"Shards of {shards} are not a whole number of chunks of {chunks}. Make each side of "
-            "a shard a multiple of the chunk's."
-        )
     if shards is not None:
         return chunks or layout.split(shards, itemsize, [True] * len(shape)), shards
     block = tuple(map(max, variable.chunks)) if variable.chunks else shape
@@ -81,6 +76,11 @@ def document(encoded: cf.Encoded, blocks: Mapping[Hashable, int] | None, limits:
     if not all(isinstance(dim, str) for dim in variable.dims):
         raise MetadataError(f"Dimension names must be strings, not {variable.dims}. Rename them.")
     chunks, shards = shapes(variable, max(1, dtype.itemsize), blocks)
+    if shards and any(s % c for s, c in zip(shards, chunks, strict=True)):
+        raise MetadataError(
+            f"Shards of {shards} are not a whole number of chunks of {chunks}. Make each side of "
+            "a shard a multiple of the chunk's."
+        )
     return array_document(
         variable.shape,
         dtype,
