@@ -24,7 +24,7 @@ def make_up() -> xr.Dataset:
     ds = xr.Dataset(coords={"time": time, "lat": np.arange(-89.0, 90, 2)})
     ds.coords["lon"] = np.arange(0.0, 360, 2)
     north, season = np.deg2rad(ds.lat), np.cos(2 * np.pi * (ds.time.dt.dayofyear - 15) / 366)
-    climate = 250 + 50 * np.cos(north) - 12 * np.sin(north) * season
+    climate = 250 + 50 * np.cos(north) - (2 + 12 * np.sin(north)) * season
     noise = np.random.default_rng(0).normal(0, 2, tuple(ds.sizes.values()))
     ds["t2m"] = xr.DataArray(noise, dims=tuple(ds.sizes)) + climate
     ds.t2m.attrs = {"long_name": "Made-up air temperature", "units": "K"}
