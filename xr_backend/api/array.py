@@ -180,9 +180,7 @@ def open_array(
     )
     opened = open_store(store, options, storage_options, writable=mode == "r+")
     with Location(opened.name):
-        node = open_node(
-            opened, path.strip("/"), options, consolidated=False, zarr_format=zarr_format
-        )
+        node = open_node(opened, path, options, consolidated=False, zarr_format=zarr_format)
         if not isinstance(node, ArrayNode):
             raise NotFoundError(
                 f"{path or '/'!r} is a group, not an array. Give the path of one of its arrays, "

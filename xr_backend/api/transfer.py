@@ -22,7 +22,7 @@ def to_host(obj: Any) -> Any:
     It may be a block, a Dask array, or an xarray Variable, DataArray, Dataset or DataTree. What is
     lazy stays lazy, and a stored selection is then read without passing through the GPU.
     """
-    return move(obj, NUMPY)
+    return _move(obj, NUMPY)
 
 
 def to_device(obj: Any) -> Any:
@@ -32,15 +32,15 @@ def to_device(obj: Any) -> Any:
     data variables move: coordinates, bounds, times and strings stay on the host.
     """
     load_cupy()
-    return move(obj, CuPyPrototype())
+    return _move(obj, CuPyPrototype())
 
 
-def move(obj: Any, prototype: Prototype) -> Any:
+def _move(obj: Any, prototype: Prototype) -> Any:
     """`obj` with blocks of `prototype`, which is NumPy's or CuPy's."""
     if isinstance(obj, xr.DataTree):
         tree = obj.copy()
         for node in tree.subtree:
-            node.dataset = move(node.to_dataset(inherit=False), prototype)
+            node.dataset = _move(node.to_dataset(inherit=False), prototype)
         return tree
     if isinstance(obj, xr.Dataset):
         return _move_dataset(obj, prototype)
@@ -83,12 +83,11 @@ def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
         return variable.copy(deep=False)
     if (stored := with_prototype(variable, prototype)) is not None:
         return stored
-    if variable.chunks is None and not variable._in_memory:  # another engine's lazy array
-        if prototype == NUMPY and not is_on_device(variable._data):
+    if variable.chunks is None and not (variable._in_memory or is_on_device(variable._data)):
+        if prototype == NUMPY:  # it is another engine's lazy array
             return variable.copy(deep=False)
-        if not is_on_device(variable._data):
-            variable = variable.chunk()
-    return variable.copy(deep=False, data=move(variable.data, prototype))
+        variable = variable.chunk()
+    return variable.copy(deep=False, data=_move(variable.data, prototype))
 
 
 def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:

@@ -14,16 +14,15 @@ from rich.tree import Tree
 
 from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, Node, open_node
 from xr_backend.cli.arguments import add_store_arguments, check_options
-from xr_backend.cli.info_advice import advice, count
+from xr_backend.cli.info_advice import advice
 from xr_backend.cli.terminal import console, text
 from xr_backend.errors import XrBackendError
 from xr_backend.format import spelling
 from xr_backend.format.chain import Chain
+from xr_backend.format.documents import Json
 from xr_backend.format.sharding import WholeShard
 from xr_backend.options import Options
 from xr_backend.stores.resolve import open_store
-
-Json = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +34,7 @@ def run(args: argparse.Namespace) -> int:
     check_options(args.store, args.storage_options)
     options = Options.resolve()
     store = open_store(args.store, options, args.storage_options)
-    top = open_node(store, args.group.strip("/"), options)
+    top = open_node(store, args.group, options)
     nodes = list(_walk(top))
     report: Json = {
         "store": store.name,
@@ -79,7 +78,7 @@ def _variable(node: ArrayNode) -> Json:
         "shards": encoding["shards"],
         "codecs": list(_codecs(meta.chain)),
         "bytes": math.prod(meta.shape) * meta.dtype.itemsize,
-        "objects": count(meta.shards, meta.shape),
+        "objects": math.prod(meta.grid_shape),
         "advice": list(advice(node.name, meta)),
     }
 

@@ -16,7 +16,7 @@ _MANY = 1000
 _SLOW_CODECS = ("gzip", "zlib", "bz2", "lzma")
 
 
-def count(grid: tuple[Axis, ...], shape: tuple[int, ...]) -> int:
+def _count(grid: tuple[Axis, ...], shape: tuple[int, ...]) -> int:
     """How many cells of the grid an array of this shape has."""
     return math.prod(map(Axis.count, grid, shape))
 
@@ -24,7 +24,7 @@ def count(grid: tuple[Axis, ...], shape: tuple[int, ...]) -> int:
 def advice(name: str, meta: ArrayMeta) -> Iterator[str]:
     """Nothing is said of an array so small that its layout does not matter."""
     nbytes = math.prod(meta.shape) * meta.dtype.itemsize
-    chunks, objects = count(meta.chunks, meta.shape), count(meta.shards, meta.shape)
+    chunks, objects = _count(meta.chunks, meta.shape), math.prod(meta.grid_shape)
     if not nbytes:
         return
     if meta.dims == (name,) and objects >= 100:
@@ -58,7 +58,7 @@ def advice(name: str, meta: ArrayMeta) -> Iterator[str]:
         return
     if slow := [codec.name for codec in meta.chain.compressors if codec.name in _SLOW_CODECS]:
         yield f"{slow[0]} is slow to decode. Store it with zstd or Blosc (xr-backend convert)."
-    if len(meta.shape) > 2 and chunks >= 100 and count(meta.chunks[-2:], meta.shape[-2:]) == 1:
+    if len(meta.shape) > 2 and chunks >= 100 and _count(meta.chunks[-2:], meta.shape[-2:]) == 1:
         yield (
             "Each chunk holds whole maps, so a point or a small region decodes them all. If you "
             "read those, cut the last two dimensions (xr-backend convert --chunks)."

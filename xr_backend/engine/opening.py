@@ -87,7 +87,7 @@ def _opened(source: Any, request: Request) -> Iterator[tuple[Store, ArrayNode | 
     with Location(store.name):
         node = open_node(
             store,
-            (request.group or "").strip("/"),
+            request.group or "",
             request.options,
             consolidated=request.consolidated,
             zarr_format=request.zarr_format,

@@ -12,8 +12,7 @@ from rich.table import Table
 from xr_backend.cli.bench.subject import OURS, ZARR
 from xr_backend.cli.bench.timing import CEILING
 from xr_backend.cli.terminal import console, text
-
-Json = dict[str, Any]
+from xr_backend.format.documents import Json
 
 _COLOURS = {CEILING: "#8c8c8c", OURS: "#1f6fb2", ZARR: "#e08a1e"}
 

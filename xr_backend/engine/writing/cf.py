@@ -22,9 +22,9 @@ from xr_backend.format import dtypes
 
 _MASKING = ("_FillValue", "missing_value")
 _SCALING = ("scale_factor", "add_offset")
-_PACKING = (*_MASKING, *_SCALING, "_Unsigned")
+PACKING = (*_MASKING, *_SCALING, "_Unsigned")
 _TIMING = ("units", "calendar")
-KEYS = {*_PACKING, *_TIMING, *conventions.CF_RELATED_DATA, "dtype"}
+KEYS = {*PACKING, *_TIMING, *conventions.CF_RELATED_DATA, "dtype"}
 
 
 class Encoded(NamedTuple):
@@ -51,9 +51,9 @@ def encode_new(name: str, variable: Variable) -> Encoded:
         dtype = dtypes.STRING
     dtype = dtypes.native(dtype)
 
-    moved = [k for k in (*_PACKING, *_TIMING) if numeric and encoding.get(k) is not None]
+    moved = [k for k in (*PACKING, *_TIMING) if numeric and encoding.get(k) is not None]
     for key in (*moved, *(k for k in conventions.CF_RELATED_DATA if encoding.get(k) is not None)):
-        if key in attrs and key in _PACKING:
+        if key in attrs and key in PACKING:
             raise MetadataError(f"{key} is in both attrs and encoding. Remove it from one.")
         attrs.setdefault(key, encoding[key])
     encoded = _with_pack(variable, dtype, moved, timed)
@@ -67,7 +67,7 @@ def encode_new(name: str, variable: Variable) -> Encoded:
 def encode_like(name: str, variable: Variable, dtype: np.dtype, attrs: Mapping) -> Encoded:
     """As an array of this type with these attributes is stored, whatever `encoding` says."""
     variable, timed = variable.to_base_variable().copy(deep=False), is_time(variable)
-    raw = [key for key in _PACKING if key in variable.attrs]  # it was never decoded
+    raw = [key for key in PACKING if key in variable.attrs]  # it was never decoded
     if not timed and "since" in str(variable.attrs.get("units")):
         raw += [key for key in _TIMING if key in variable.attrs]
     for key in raw:
@@ -77,7 +77,7 @@ def encode_like(name: str, variable: Variable, dtype: np.dtype, attrs: Mapping) 
                 f"The values are encoded with {key}={ours!r}, but the stored array has "
                 f"{theirs!r}. Decode them first, with xarray.decode_cf."
             )
-    decoded = [key for key in _PACKING if key not in raw and attrs.get(key) is not None]
+    decoded = [key for key in PACKING if key not in raw and attrs.get(key) is not None]
     variable.attrs = {}
     variable.encoding = {key: attrs[key] for key in decoded} | {"dtype": dtype}
     if timed and dtype.kind not in "mM":
@@ -93,6 +93,11 @@ def encode_like(name: str, variable: Variable, dtype: np.dtype, attrs: Mapping) 
 
 def is_time(variable: Variable) -> bool:
     return variable.dtype.kind in "mM" or contains_cftime_datetimes(variable)
+
+
+def timing(notes: Mapping[Any, Any]) -> dict[str, Any]:
+    """The units and calendar among these attributes, or in this encoding."""
+    return {key: notes[key] for key in _TIMING if key in notes}
 
 
 def _as_storable(name: str, variable: Variable) -> Variable:
@@ -119,7 +124,7 @@ def _as_storable(name: str, variable: Variable) -> Variable:
 def _in_stored_units(name: str, variable: Variable, attrs: Mapping[str, Any]) -> Variable:
     if "units" not in attrs:
         raise MetadataError("The values are times, but the stored array has no units.")
-    variable.encoding |= {key: attrs[key] for key in _TIMING if key in attrs}
+    variable.encoding |= timing(attrs)
     if variable.chunks is not None:
         return _as_storable(name, variable)
     # xarray would choose finer units for times in memory. Those of a Dask array it must keep.

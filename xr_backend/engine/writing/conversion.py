@@ -18,8 +18,6 @@ from xr_backend.engine.writing import cf, storage
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.stores.urls import is_url
 
-_PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-
 
 @dataclass(frozen=True)
 class Conversion:
@@ -161,6 +159,7 @@ def _combined(parts: list[xr.Dataset]) -> xr.Dataset:
 
 def _shared(encodings: list[dict[str, Any]]) -> dict[str, Any]:
     """The first encoding, without its packing unless all files are packed alike."""
-    kinds = {repr([each.get(key) for key in (*_PACKING, "units")]) for each in encodings}
-    dropped = (*_PACKING, "units") if len(kinds) > 1 else ()
+    packing = (*cf.PACKING, "dtype", "units")
+    kinds = {repr([each.get(key) for key in packing]) for each in encodings}
+    dropped = packing if len(kinds) > 1 else ()
     return {key: value for key, value in encodings[0].items() if key not in dropped}

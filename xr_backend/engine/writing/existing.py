@@ -14,6 +14,7 @@ from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, open_node
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.raw import raw_variable
+from xr_backend.engine.writing.cf import timing
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
@@ -57,8 +58,7 @@ class Existing:
         variable = raw_variable(self.array(name), dims, fill_is_mask=None, keep=False)
         for attrs in self._time_attrs:
             if name in bounds_names([attrs]):
-                lent = {key: attrs[key] for key in ("units", "calendar") if key in attrs}
-                variable.attrs = lent | variable.attrs
+                variable.attrs = timing(attrs) | variable.attrs
         return variable
 
     @cached_property

@@ -210,7 +210,7 @@ def _variables(dataset: Dataset, encoding: Mapping) -> tuple[dict[str, Variable]
             storage.check_keys(encoding.get(name, {}))
         variable.encoding = encoding[name] if name in encoding else storage.inherited(variable)
     for variable in list(variables.values()):  # CF has bounds in the units of their times
-        lent = {k: variable.encoding[k] for k in ("units", "calendar") if k in variable.encoding}
+        lent = cf.timing(variable.encoding)
         for name in bounds_names([variable.attrs, variable.encoding]) & variables.keys():
             if "units" in lent and cf.is_time(variables[name]):
                 variables[name].encoding = lent | variables[name].encoding
