@@ -122,7 +122,8 @@ def test_max_bytes_takes_whole_shards(climate):
 
 
 @pytest.mark.parametrize(
-    "words", [["--variable", "nothing"], ["--variable", "lat"], ["--repeats", "0"]]
+    "words",
+    [["--variable", "nothing"], ["--variable", "lat"], ["--repeats", "0"], ["--plot", "a.xyz"]],
 )
 def test_bad_input(climate, capsys, words):
     assert main(["bench", str(climate[0]), *words]) == 2

@@ -21,7 +21,7 @@ from xr_backend.arrays.stored import StoredArray
 from xr_backend.engine.raw import raw_variable
 from xr_backend.location import Location
 from xr_backend.options import Options
-from xr_backend.stores.keys import as_prefix
+from xr_backend.stores.keys import as_path
 from xr_backend.stores.resolve import open_store
 
 
@@ -73,7 +73,7 @@ def verify(
     opened = open_store(store, options, storage_options)
     with Location(opened.name), progress_bar("Verifying", show=progress) as show:
         metadata = MetadataCheck(opened, options)
-        metadata.run(as_prefix(path).rstrip("/"), zarr_format)
+        metadata.run(as_path(path), zarr_format)
         arrays = metadata.arrays
         damaged, missing = _check_chunks(arrays, show) if arrays else ([], [])
     holed = {finding.variable for finding in missing}

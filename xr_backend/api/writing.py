@@ -15,7 +15,7 @@ from xr_backend.arrays.writing.values import Writer
 from xr_backend.format.create import array_document
 from xr_backend.location import Location
 from xr_backend.options import Options
-from xr_backend.stores.keys import as_prefix
+from xr_backend.stores.keys import as_path
 from xr_backend.stores.resolve import open_store
 
 if TYPE_CHECKING:
@@ -48,7 +48,7 @@ def create_array(
     options = Options.resolve(prototype=prototype)
     opened = open_store(store, options, storage_options, writable=True)
     with Location(opened.name, path):
-        path, shape = as_prefix(path)[:-1], layout.lengths(shape, "shape")
+        path, shape = as_path(path), layout.lengths(shape, "shape")
         shards = None if shards is None else layout.lengths(shards, "shards", shape)
         if chunks is None:
             itemsize = np.dtype(dtype).itemsize or 16
@@ -100,4 +100,4 @@ def to_zarr(
     options = Options.resolve(prototype="numpy")
     opened = open_store(store, options, storage_options, writable=True)
     with Location(opened.name):
-        return save(obj, opened, as_prefix(group or "")[:-1], encoding or {}, request, options)
+        return save(obj, opened, as_path(group or ""), encoding or {}, request, options)

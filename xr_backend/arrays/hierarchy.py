@@ -24,7 +24,7 @@ from xr_backend.format.metadata import ArrayMeta
 from xr_backend.location import Location
 from xr_backend.options import Options
 from xr_backend.stores.base import Absent, Store
-from xr_backend.stores.keys import as_prefix
+from xr_backend.stores.keys import as_path
 
 _FILES = {3: ("zarr.json",), 2: (".zarray", ".zgroup", ".zattrs")}
 _NOT_LAYOUT = ("attributes", "dimension_names")
@@ -175,7 +175,7 @@ def open_node(
     consolidated = consolidated if store.consolidates else False
     files = Documents(store, options)
     with Location(store.name):
-        path = as_prefix(path).rstrip("/")
+        path = as_path(path)
         if consolidated is not False and (node := _summarised(files, "", path, versions)):
             return node
         inner = [_SUMMARIES[v] for v in versions if consolidated is not False]

@@ -47,6 +47,10 @@ class Source:
     def shape(self) -> tuple[int, ...]:
         return self.array.meta.shape
 
+    @property
+    def has_nan(self) -> bool:
+        return self.dtype.kind in "fc" or self.dtype.name == "bfloat16"
+
     def with_prototype(self, prototype: Prototype) -> Source:
         if prototype == self.prototype:
             return self
@@ -136,4 +140,4 @@ class Source:
             return np.array("NaT", self.dtype)
         if self.dtype.kind == "O":  # times in other calendars, unless the stored type is objects
             return None if self.array.meta.dtype.kind in "OSUT" else np.nan
-        return np.nan if self.dtype.kind in "fc" or self.dtype.name == "bfloat16" else None
+        return np.nan if self.has_nan else None

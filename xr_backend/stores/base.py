@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from xr_backend.errors import StoreError, UnsupportedError
-from xr_backend.stores.keys import as_prefix, checked
+from xr_backend.stores.keys import as_path, checked
 
 Allocate = Callable[[int], memoryview]
 """Given a size, returns that many writable, page-aligned bytes for a store to read into."""
@@ -157,7 +157,7 @@ class Store(ABC):
     def delete_tree(self, path: str) -> None:
         """Remove everything under the folder `path`. This is not atomic."""
         self.check_writable()
-        self._delete_tree(as_prefix(path)[:-1])
+        self._delete_tree(as_path(path))
 
     def check_writable(self) -> None:
         if self.home not in (None, os.getpid()):

@@ -28,10 +28,14 @@ def checked(key: str) -> str:
     return key
 
 
+def as_path(path: str) -> str:
+    """The folder `path`, checked and with no outer slashes."""
+    return checked(path) if (path := path.strip("/")) else ""
+
+
 def as_prefix(path: str) -> str:
     """What the keys under the folder `path` start with: "" for the root, else "a/b/"."""
-    path = path.strip("/")
-    return f"{checked(path)}/" if path else ""
+    return f"{path}/" if (path := as_path(path)) else ""
 
 
 def inside(prefix: str, names: Iterable[str]) -> Iterator[str]:

@@ -29,8 +29,7 @@ class Conversion:
         self.uploaded = raw if self.on_device else self.dtype
         self._rules: dict[np.dtype, Rule] = {}
         self.blank: Rule | None = None  # for the values of absent chunks
-        has_nan = self.dtype.kind in "fc" or self.dtype.name == "bfloat16"
-        if source.array.options.missing_chunks == "nan" and has_nan:
+        if source.array.options.missing_chunks == "nan" and source.has_nan:
             self.blank = Rule.filling(np.array(np.nan, self.dtype), masked=True)
 
     def on_host(self, values: NDArray[Any]) -> NDArray[Any]:

@@ -126,8 +126,7 @@ class _TotalsSink:
         # With nothing to decompress the time goes to the disk, which is faster in long reads.
         self.tile_items = _TILE_ITEMS * (1 if source.array.meta.chain.compressors else 8)
         self._unpack, self._totals, self._turn = source.unpack, totals, turn
-        has_nan = source.dtype.kind == "f" or source.dtype.name == "bfloat16"
-        self._skips_holes = has_nan and source.array.options.missing_chunks == "nan"
+        self._skips_holes = source.has_nan and source.array.options.missing_chunks == "nan"
 
     def landing(self, tile: Tile) -> None:
         return None

@@ -49,10 +49,8 @@ def run(args: argparse.Namespace) -> int:
     check_options(args.store, args.storage_options)
     if args.repeats < 1:
         raise ValueError(f"--repeats must be 1 or more, not {args.repeats}.")
-    if args.plot and not find_spec("matplotlib"):
-        raise ValueError("--plot needs matplotlib. Install it, or leave --plot out.")
-    if args.plot and not args.plot.parent.is_dir():
-        raise ValueError(f"There is no folder {str(args.plot.parent)!r} for --plot. Create it.")
+    if args.plot:
+        report.check_drawable(args.plot)
     keywords = {"group": args.group or None, "storage_options": args.storage_options}
     subject = Subject.find(args.store, args.variable, args.max_bytes, **keywords)
 

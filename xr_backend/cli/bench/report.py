@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,18 @@ def show(document: Json) -> None:
         screen.print(table)
     for note in document["notes"]:
         screen.print(text(note, "yellow"), soft_wrap=True)
+
+
+def check_drawable(path: Path) -> None:
+    """Refuse now what `draw` would refuse after the measurements."""
+    if not find_spec("matplotlib"):
+        raise ValueError("--plot needs matplotlib. Install it, or leave --plot out.")
+    if not path.parent.is_dir():
+        raise ValueError(f"There is no folder {str(path.parent)!r} for --plot. Create it.")
+    from matplotlib.backend_bases import FigureCanvasBase
+
+    if path.suffix and path.suffix[1:].lower() not in FigureCanvasBase.get_supported_filetypes():
+        raise ValueError(f"--plot cannot draw a {path.suffix!r} file. Use .png, .svg or .pdf.")
 
 
 def draw(document: Json, path: Path) -> None:
