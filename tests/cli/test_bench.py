@@ -99,6 +99,7 @@ def test_what_is_not_there_is_left_out_with_a_note(climate, capsys, monkeypatch)
     for words in ("zarr-python", "cluster", "GPU", "no cold runs"):
         assert words in " ".join(report["notes"])
     assert main(["bench", str(climate[0]), "--on", "gpu"]) == 2
+    monkeypatch.setattr("xr_backend.cli.bench.report.find_spec", lambda name: None)
     assert main(["bench", str(climate[0]), "--plot", "plot.png"]) == 2
 
 
