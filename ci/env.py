@@ -120,6 +120,8 @@ def set_up(uv, name, lowest, cuda):
         run(uv, "venv", "-q", "--clear", "--python", python, venv)
     project = ["-q", "--python", venv / "bin" / "python", "--extra", "distributed"]
     wanted = ["-e", ".", "-r", PYPROJECT, "--group", name, *device_packages(name, cuda)]
+    if name == "bench":  # or a late import may be compiled while the clock runs
+        wanted.append("--compile-bytecode")
     if lowest:
         # Only our own bounds are held down: the test tools are as new as those allow.
         pins = venv / "lowest.txt"
