@@ -1,0 +1,52 @@
+"""The docs' code runs, their commands parse, and their links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import dask
+import pytest
+
+from tests import cases
+from xr_backend.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+MARKS = {"gpu.md": pytest.mark.gpu(devices=2)}
+
+
+def blocks(name, languages):
+    return re.findall(rf"```(?:{languages})\n(.*?)```", PAGES[name].read_text("utf-8"), re.DOTALL)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=MARKS.get(name, ())) for name in PAGES if blocks(name, "python")],
+)
+def test_code_blocks_run(name, tmp_path, monkeypatch, request):
+    store = tmp_path / "era.zarr"
+    cases.write_climate(store)
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(blocks(name, "python")).replace('"era.zarr"', repr(str(store)))
+    given = {"client": request.getfixturevalue("client")} if "client." in code else {}
+    with dask.config.set(xr_backend={}):
+        exec(compile(code, name, "exec"), given)
+
+
+def test_commands_parse():
+    text = "\n".join(block for name in PAGES for block in blocks(name, "sh|console"))
+    commands = re.findall(r"^(?:\$ )?xr-backend (.*)", text, re.MULTILINE)
+    assert {command.split()[0] for command in commands} == set(main.COMMANDS)
+    for words in map(shlex.split, commands):
+        main._parser(words).parse_args(words)
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links(name):
+    page = PAGES[name]
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
