@@ -1,11 +1,11 @@
 import errno
-import gc
 import mmap
 import os
 import random
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import psutil
 import pytest
@@ -28,6 +28,11 @@ def folder(tmp_path_factory):
     return write_folder(tmp_path_factory.mktemp("files"), {str(n): DATA[:n] for n in SIZES})
 
 
+def held_open(folder):
+    """Only the files in `folder`: other threads, such as a cluster's, open files of their own."""
+    return [file.path for file in psutil.Process().open_files() if Path(file.path).parent == folder]
+
+
 @pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
 @pytest.mark.parametrize("io", MODES)
 @given(st.sampled_from(SIZES), st.integers(0, 14000), st.integers(0, 9000), st.booleans())
@@ -46,13 +51,13 @@ def test_any_range_in_any_mode(folder, io, size, start, count, own_memory):
 
 
 def test_mmap_makes_no_copy_and_lets_go(folder):
-    before = psutil.Process().num_fds()
     with opened(folder, io="mmap").open("4097") as reader:
+        assert held_open(folder)
         data = reader.read(5, 4097, allocate=pytest.fail)
     assert isinstance(data.obj, mmap.mmap)
     assert data.readonly
     del data
-    assert psutil.Process().num_fds() <= before
+    assert not held_open(folder)
 
 
 @linux
@@ -181,8 +186,6 @@ def test_links_are_read_through_but_never_deleted_through(tmp_path):
 @pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
 @pytest.mark.parametrize("io", MODES)
 def test_descriptors_stay_bounded(folder, io):
-    gc.collect()
-    before = psutil.Process().num_fds()
     stores = [opened(folder, io=io) for _ in range(1000)]
     assert {whole(store, "1") for store in stores} == {DATA[:1]}
-    assert psutil.Process().num_fds() <= before
+    assert not held_open(folder)
