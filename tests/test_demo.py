@@ -51,13 +51,13 @@ def test_demo_prints_the_warming_and_draws_it(tmp_path, start, environment, used
     assert (red > blue + 0.1).mean() > 0.4  # the map's warm colours fill much of the picture
 
 
-def run_without(packages, example, *words, cwd):
+def run_without(packages, example, cwd):
     program = (
         f"import runpy, sys; sys.modules.update(dict.fromkeys({packages})); "
         f"sys.path.insert(0, {str(ROOT / 'examples')!r}); "
         f"runpy.run_module({example!r}, run_name='__main__')"
     )
-    command = [sys.executable, "-c", program, *words]
+    command = [sys.executable, "-c", program]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True)
 
 

@@ -132,6 +132,11 @@ def squeeze_out(positions: Positions, cells: Positions, size: int) -> Positions:
     return compact(np.searchsorted(as_array(cells), cell) * size + inside)
 
 
+def gives_view(index: Sequence[Positions]) -> bool:
+    """Whether `take` copies nothing."""
+    return all(isinstance(positions, range) for positions in index)
+
+
 def take(block: Any, index: Sequence[Positions]) -> Any:
     """Outer indexing: these positions along each axis. A view, if all are ranges."""
     block = block[(*[as_index(p) if isinstance(p, range) else slice(None) for p in index], ...)]

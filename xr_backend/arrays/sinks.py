@@ -53,7 +53,7 @@ class BlockSink:
             self._holes.append((tile, np.broadcast_to(decoded.holes, stack.shape)))
         if not tile.is_whole:
             values = stacks.wanted_values(tile, stack)
-            if all(isinstance(positions, range) for positions in tile.target):
+            if pos.gives_view(tile.target):
                 stacks.place(values, pos.take(self.block, tile.target), self.unpack)
             else:
                 pos.put(self.block, tile.target, self.unpack(values) if self.unpack else values)

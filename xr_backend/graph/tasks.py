@@ -81,7 +81,7 @@ class PutOff:
 
     def put(self, flat: Any, which: Sequence[Positions], index: Sequence[Positions]) -> None:
         """Those values of the block, read straight into their places if there is a view of them."""
-        if all(isinstance(each, range) for each in which) and (part := self._part(index)):
+        if pos.gives_view(which) and (part := self._part(index)):
             self.read(self.source, part, pos.take(flat, which))
         else:
             pos.put(flat, which, self.take(index))
@@ -143,7 +143,7 @@ def _take(block: Any, index: Sequence[Positions]) -> Any:
     """As `pos.take`, but a small part is a copy: a view would keep the whole block alive."""
     with _device_of(block):
         part = pos.take(block, index)
-        is_view = all(isinstance(each, range) for each in index)
+        is_view = pos.gives_view(index)
         return part.copy() if is_view and 2 * part.size <= block.size else part
 
 
