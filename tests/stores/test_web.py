@@ -6,6 +6,7 @@ import random
 import socket
 import ssl
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
@@ -236,6 +237,11 @@ def test_requests_in_flight_are_many_and_bounded(web):
     assert 6 < web.most_in_flight <= web.connections <= 12
 
 
+def lasting(count):
+    """The least of a few counts: a leak stays, and what a cluster's threads open soon goes."""
+    return min(time.sleep(0.02) or count() for _ in range(5))
+
+
 def test_one_connection_serves_a_thousand_opens(web):
     gc.collect()
     before = psutil.Process().num_fds(), threading.active_count()
@@ -247,6 +253,5 @@ def test_one_connection_serves_a_thousand_opens(web):
             with pytest.raises(Absent):
                 whole(store, "nothing")
     assert web.connections == 1
-    # With room for what other threads, such as a cluster's, hold at this moment.
-    assert psutil.Process().num_fds() <= before[0] + 8
-    assert threading.active_count() <= before[1] + 8
+    assert lasting(psutil.Process().num_fds) <= before[0] + 2
+    assert lasting(threading.active_count) <= before[1] + 1
