@@ -3,7 +3,7 @@
 import os
 import sys
 
-from . import hooks, kernels, machine
+from . import hooks, kernels, machine, sorting
 from .driver_api import DriverApi
 from .runtime_api import RuntimeApi
 
@@ -39,9 +39,10 @@ def install() -> None:
     hooks.redirect(runtime, RuntimeApi(host))
     hooks.redirect(driver, DriverApi(host))
 
-    from cupy.cuda import compiler
+    from cupy.cuda import compiler, thrust
 
     compiler._compile_module_with_cache = kernels.make_cupy_module
+    thrust.sort, thrust.argsort = sorting.sort, sorting.argsort
 
 
 def stand_in_for_nvcomp() -> None:

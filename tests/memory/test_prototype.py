@@ -9,7 +9,7 @@ from zarr.core.buffer import cpu, gpu
 
 from xr_backend import tally
 from xr_backend.errors import DeviceError
-from xr_backend.memory.cuda import CuPyPrototype
+from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.memory.prototype import NUMPY, Prototype, fetch_allocator
 from xr_backend.memory.resolve import resolve_prototype
 

@@ -16,13 +16,13 @@ from xr_backend.api.array import Array
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import SourceArray
 from xr_backend.memory.cuda import (
-    CuPyPrototype,
     copy_into,
     dense,
     download,
     is_on_device,
     load_cupy,
 )
+from xr_backend.memory.cuda_prototype import CuPyPrototype, as_block
 from xr_backend.memory.devices import Running, current_stream, known_devices, on_each, own_stream
 from xr_backend.memory.mirror import Mirror
 
@@ -142,7 +142,7 @@ class MultiArray:
         for device, part in results.items():
             if not is_on_device(part) or part.device.id != device:
                 raise TypeError(f"fn must return None or a CuPy array on its device, {device}.")
-        result = self._of({device: results[device] for device in divided._parts}, divided.axis)
+        result = self._of({d: as_block(results[d]) for d in divided._parts}, divided.axis)
         result._running = running
         return result
 

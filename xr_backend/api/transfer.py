@@ -11,7 +11,8 @@ import xarray as xr
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import SourceArray
-from xr_backend.memory.cuda import CuPyPrototype, download, fits_device, is_on_device, load_cupy
+from xr_backend.memory.cuda import download, fits_device, is_on_device, load_cupy
+from xr_backend.memory.cuda_prototype import CuPyPrototype, as_block
 from xr_backend.memory.mirror import Mirror
 from xr_backend.memory.prototype import NUMPY, Prototype
 
@@ -102,12 +103,14 @@ def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
 def _move_block(block: Any, prototype: Prototype) -> Any:
     if _is_there(block, prototype):
         return block
+    if is_on_device(block):
+        return download(block) if prototype == NUMPY else as_block(block)
     if np.ma.is_masked(block):
         raise TypeError("CuPy has no masked arrays. Pass block.filled(np.nan) instead.")
-    return prototype.from_host(download(block) if is_on_device(block) else block)
+    return prototype.from_host(block)
 
 
 def _is_there(block: Any, prototype: Prototype) -> bool:
-    if not isinstance(prototype, CuPyPrototype):
+    if prototype == NUMPY:
         return not is_on_device(block)
-    return is_on_device(block) and prototype.device in (None, block.device.id)
+    return is_on_device(block) and as_block(block) is block

@@ -10,13 +10,25 @@ import functools
 import importlib.util
 import pickle
 import weakref
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 from distributed import WorkerPlugin
-from distributed.protocol import dask_serialize
+from distributed.protocol import cuda_deserialize, dask_serialize
 from distributed.utils import sync, thread_state
 
 _informed: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def send_as(kind: type, adopt: Callable[[Any], Any]) -> None:
+    """Have blocks of this subclass of CuPy's arrive as such, by pickle or from GPU to GPU."""
+    (base,) = kind.__bases__
+
+    def receive(header: Any, frames: Any) -> Any:
+        return adopt(cuda_deserialize.dispatch(base)(header, frames))
+
+    dask_serialize.register(kind, _decline)
+    cuda_deserialize.register(kind, receive)
 
 
 def let_blocks_travel() -> None:

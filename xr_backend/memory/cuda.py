@@ -1,4 +1,4 @@
-"""CuPy blocks. CuPy itself is imported only when one is made."""
+"""CuPy, its devices, and copies to and from them. CuPy is imported only when it is needed."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ import math
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,46 +15,7 @@ from numpy.typing import NDArray
 
 from xr_backend import tally
 from xr_backend.errors import DeviceError
-from xr_backend.memory.prototype import BuiltinPrototype, Order, order_of
-
-
-@dataclass(frozen=True)
-class CuPyPrototype(BuiltinPrototype):
-    """Blocks on `device`, or if that is None, on the current device of the thread that asks."""
-
-    device: int | None = None
-
-    def empty(self, shape: tuple[int, ...], dtype: np.dtype, order: Order = "C") -> Any:
-        dtype = device_dtype(dtype)
-        with self.allocating(shape, dtype) as cupy:
-            return cupy.empty(shape, dtype, order)
-
-    def host_view(self, block: Any) -> None:
-        return None
-
-    def from_host(self, values: NDArray[Any]) -> Any:
-        values = np.asarray(values)
-        block = self.empty(values.shape, values.dtype, order_of(values))
-        upload(values, block)
-        return block
-
-    def to_host(self, block: Any) -> NDArray[Any]:
-        return download(block)
-
-    @contextmanager
-    def allocating(self, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Any]:
-        """Give CuPy with our device current, for work on a block of this shape and dtype."""
-        cupy = load_cupy(self.device)
-        with cupy.cuda.Device(self.device) as device:
-            try:
-                yield cupy
-            except cupy.cuda.memory.OutOfMemoryError as error:
-                size = format_bytes(math.prod(shape) * dtype.itemsize)
-                raise DeviceError(
-                    f"GPU {device.id} ran out of memory for a block of {size} (shape {shape}, "
-                    f"{dtype}). Open with smaller chunks=, select less at a time, use "
-                    "unpack_dtype='float32' for packed data, or give Dask fewer threads."
-                ) from error
+from xr_backend.memory.prototype import Order, order_of
 
 
 def load_cupy(device: int | None = None) -> Any:
@@ -102,9 +62,30 @@ def _cupy_and_device_count() -> tuple[Any, int]:
         ) from error
 
 
+@contextmanager
+def allocating(device: int | None, shape: tuple[int, ...], dtype: np.dtype) -> Iterator[Any]:
+    """Give CuPy with `device` current, for work on a block of this shape and dtype."""
+    cupy = load_cupy(device)
+    with cupy.cuda.Device(device) as current:
+        try:
+            yield cupy
+        except cupy.cuda.memory.OutOfMemoryError as error:
+            size = format_bytes(math.prod(shape) * dtype.itemsize)
+            raise DeviceError(
+                f"GPU {current.id} ran out of memory for a block of {size} (shape {shape}, "
+                f"{dtype}). Open with smaller chunks=, select less at a time, use "
+                "unpack_dtype='float32' for packed data, or give Dask fewer threads."
+            ) from error
+
+
 def is_on_device(block: Any) -> bool:
     """Whether this is a CuPy array. It cannot be one unless CuPy has been imported."""
     return isinstance(block, getattr(sys.modules.get("cupy"), "ndarray", ()))
+
+
+def plain(block: Any) -> Any:
+    """A device block's memory as CuPy's own class, which counts no copy and makes none unasked."""
+    return block.view(type=sys.modules["cupy"].ndarray)
 
 
 def on_their_device(blocks: Any, function: Callable[[Any], Any]) -> Any:
@@ -136,7 +117,7 @@ def upload(values: NDArray[Any], block: Any) -> None:
     """Copy host values into a device block of their shape, and wait until they are there."""
     if not block.size:
         return
-    with _dense_target(block) as (target, stream):
+    with _dense_target(plain(block)) as (target, stream):
         values = np.asarray(values, block.dtype, order_of(target))
         target.data.copy_from_host_async(values.ctypes.data, values.nbytes, stream)
     tally.add(uploads=1)
@@ -146,7 +127,7 @@ def download(block: Any) -> NDArray[Any]:
     """A device block's values, once the current stream of its device has finished with it."""
     with block.device:
         order = order_of(block)
-        values = dense(block, order).get(order=order)
+        values = dense(plain(block), order).get(order=order)
     tally.add(downloads=int(block.size > 0))
     return values
 
@@ -169,8 +150,8 @@ def dense(block: Any, order: Order) -> Any:
     """A device block without gaps, in this order. It is a copy only if it has to be."""
     if block.flags.c_contiguous if order == "C" else block.flags.f_contiguous:
         return block
-    copy = CuPyPrototype(block.device.id).empty(block.shape, block.dtype, order)
-    with block.device:
+    with allocating(block.device.id, block.shape, block.dtype):
+        copy = type(block)(block.shape, block.dtype, order=order)
         _bits(copy)[...] = _bits(block)
     return copy
 
@@ -183,7 +164,8 @@ def _dense_target(block: Any) -> Iterator[tuple[Any, Any]]:
         if block.flags.c_contiguous or block.flags.f_contiguous:
             yield block, stream
         else:
-            target = CuPyPrototype(device.id).empty(block.shape, block.dtype)
+            with allocating(device.id, block.shape, block.dtype) as cupy:
+                target = cupy.empty(block.shape, block.dtype)
             yield target, stream
             _bits(block)[...] = _bits(target)
         stream.synchronize()
@@ -191,4 +173,4 @@ def _dense_target(block: Any) -> Iterator[tuple[Any, Any]]:
 
 def _bits(block: Any) -> Any:
     """The block as integers, which a kernel copies without touching a NaN or a denormal."""
-    return block.view(f"u{block.itemsize}") if block.itemsize <= 8 else block
+    return plain(block).view(f"u{block.itemsize}" if block.itemsize <= 8 else None)

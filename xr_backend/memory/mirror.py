@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from xr_backend.memory.cuda import CuPyPrototype, copy_into, is_on_device, load_cupy
+from xr_backend.memory.cuda import copy_into, is_on_device, load_cupy
+from xr_backend.memory.cuda_prototype import CuPyPrototype, as_block
 from xr_backend.memory.dlpack import CPU, as_dlpack
 from xr_backend.memory.prototype import NUMPY, Order, Prototype, order_of
 
@@ -28,7 +29,7 @@ class Mirror:
     """
 
     def __init__(self, array: Any) -> None:
-        array = array if is_on_device(array) else np.asarray(array)
+        array = as_block(array) if is_on_device(array) else np.asarray(array)
         self._copies = _Copies(array)
         self._keys: tuple[tuple[Any, ...], ...] = ()
         self._outline = np.broadcast_to(np.empty((), array.dtype), array.shape)

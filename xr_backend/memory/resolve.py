@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from xr_backend.memory.cuda import CuPyPrototype, device_count, load_cupy
+from xr_backend.memory.cuda import device_count, load_cupy
+from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.memory.prototype import NUMPY, Prototype
 from xr_backend.memory.zarr_buffers import ZarrPrototype
 

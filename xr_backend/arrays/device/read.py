@@ -18,7 +18,7 @@ from xr_backend.arrays.read import read
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.sinks import BlockSink, Sink
 from xr_backend.memory import pinned
-from xr_backend.memory.cuda import CuPyPrototype, is_on_device, load_cupy
+from xr_backend.memory.cuda import allocating, is_on_device, load_cupy, plain
 from xr_backend.memory.lane import Lane
 from xr_backend.memory.place import Box, Rule, Walk, place
 from xr_backend.memory.prototype import Order, fetch_allocator
@@ -42,8 +42,8 @@ def read_to_device(
             return block
         out[...] = block
     elif selection.size:
-        with CuPyPrototype(out.device.id).allocating(selection.shape, source.dtype):
-            _fill_result(source, selection, width, out)
+        with allocating(out.device.id, selection.shape, source.dtype):
+            _fill_result(source, selection, width, plain(out))
     return out
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from xr_backend.arrays.masks.footprint import Footprint
 from xr_backend.arrays.positions import Positions, as_index
 from xr_backend.memory.cuda import load_cupy
+from xr_backend.memory.cuda_prototype import as_block
 from xr_backend.memory.place import send
 
 _WARP, _WARPS_PER_BLOCK, _MAX_BLOCKS = 32, 4, 2**16
@@ -52,8 +53,8 @@ class DeviceTotals:
     def result(self, frames: Positions) -> Any:
         """Those of these frames. The one after the last is all NaN."""
         if isinstance(frames, range):
-            return self._totals[as_index(frames)]
-        return self._totals.take(send(frames), 0)
+            return as_block(self._totals[as_index(frames)])
+        return as_block(self._totals.take(send(frames), 0))
 
 
 def kernel_source() -> str:

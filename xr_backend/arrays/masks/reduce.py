@@ -19,7 +19,8 @@ from xr_backend.arrays.read import read
 from xr_backend.arrays.selection import Group
 from xr_backend.arrays.source import Source
 from xr_backend.format.sharding import WholeShard
-from xr_backend.memory.cuda import CuPyPrototype, is_on_device
+from xr_backend.memory.cuda import allocating, is_on_device
+from xr_backend.memory.cuda_prototype import CuPyPrototype
 
 _TILE_ITEMS = 2**19
 
@@ -74,7 +75,7 @@ class Reduction:
         from xr_backend.arrays.device.chunks import read_chunks
         from xr_backend.arrays.masks.device import DeviceTotals
 
-        with prototype.allocating((frames.total, footprint.regions), np.dtype(float)):
+        with allocating(prototype.device, (frames.total, footprint.regions), np.dtype(float)):
             sums = DeviceTotals(footprint, frames.total, self.depth)
             read_chunks(source, plan, lambda tile, stack: sums.add(*turn(tile, stack)), width)
             return sums.result(frames.numbers)

@@ -15,7 +15,8 @@ from xr_backend.arrays.masks.footprint import Along, Footprint
 from xr_backend.arrays.masks.reduce import reduce_block
 from xr_backend.format.grid import Axis
 from xr_backend.graph.masks.totals import Box, Job, boxes, footprint_node, totals_array
-from xr_backend.memory.cuda import CuPyPrototype, is_on_device, load_cupy
+from xr_backend.memory.cuda import is_on_device, load_cupy
+from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.memory.prototype import NUMPY, Prototype
 
 

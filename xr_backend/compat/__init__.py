@@ -1,0 +1,1 @@
+"""Uses of names that other libraries keep private. Each says when it can go."""

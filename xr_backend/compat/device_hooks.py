@@ -1,0 +1,99 @@
+"""Places where xarray, flox, Dask and CuPy go past an array's own class.
+
+Each hook acts only on arrays of the class that it is given, and does nothing if the name that it
+needs has gone. tests/gpu/test_analyses.py then fails.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import warnings
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+
+def hide_from_xarray(kind: type) -> None:
+    """Make xarray call NumPy's functions, which dispatch, on this subclass of CuPy's array.
+
+    It would call CuPy's, which refuse host operands. `__array_namespace__` is the public way, but
+    xarray refuses pointwise selection on arrays that have it. This can go when it no longer does.
+    https://github.com/pydata/xarray/blob/main/xarray/compat/array_api_compat.py
+    """
+    (base,) = kind.__bases__
+
+    class Others(type):
+        def __instancecheck__(cls, array: Any) -> bool:
+            return isinstance(array, base) and not isinstance(array, kind)
+
+    with suppress(ImportError):
+        from xarray.namedarray.pycompat import _get_cached_duck_array_module
+
+        _get_cached_duck_array_module("cupy").type = (Others("ndarray", (), {}),)
+
+
+def divert_flox(kind: type, aggregate: Callable[..., Any]) -> None:
+    """Have flox reduce the groups of such arrays by `aggregate(own, labels, array, **options)`.
+
+    Unless labels are sorted, flox picks an engine that works on the host. This can go when it
+    picks by the array's type. https://github.com/xarray-contrib/flox/blob/main/flox/aggregations.py
+    """
+
+    def diverted(own: Callable[..., Any], labels: Any, array: Any, **options: Any) -> Any:
+        if isinstance(array, kind):
+            return aggregate(own, labels, array, **options)
+        return own(labels, array, **options)
+
+    for module in ("flox.core", "flox.scan", "flox.aggregations"):
+        _wrap(module, "generic_aggregate", diverted)
+
+
+def divert_dask_quantiles(kind: type, nanquantile: Callable[..., Any]) -> None:
+    """Have Dask call `nanquantile` on such blocks.
+
+    Its own indexes with a tuple of every element, each of which would be an array on the device.
+    This can go when it stops. https://github.com/dask/dask/blob/main/dask/array/reductions.py
+    """
+
+    def diverted(own: Callable[..., Any], block: Any, *args: Any, **options: Any) -> Any:
+        return (nanquantile if isinstance(block, kind) else own)(block, *args, **options)
+
+    _wrap("dask.array.reductions", "_custom_nanquantile", diverted)
+
+
+def let_cupy_stack(kind: type) -> None:
+    """Make `cupy.array([a, b])` work on this subclass of CuPy's array.
+
+    CuPy asserts that a list holds its own class. This can go when `_array_from_nested_sequence`
+    takes subclasses. https://github.com/cupy/cupy/blob/main/cupy/_core/core.pyx
+    """
+    (base,) = kind.__bases__
+
+    def unwrap(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            return [*map(unwrap, item)]
+        return item.view(type=base) if isinstance(item, kind) else item
+
+    def diverted(own: Callable[..., Any], obj: Any, *args: Any, **options: Any) -> Any:
+        first = obj
+        while isinstance(first, list | tuple) and first:
+            first = first[0]
+        stacks = first is not obj and isinstance(first, base)
+        return own(unwrap(obj) if stacks else obj, *args, **options)
+
+    _wrap("cupy._core", "array", diverted)
+
+
+def _wrap(module_name: str, name: str, diverted: Callable[..., Any]) -> None:
+    """Replace a module's function by `diverted`, which gets the original first."""
+    with suppress(ImportError, AttributeError):
+        with warnings.catch_warnings(action="ignore"):  # the user did not ask for this import
+            module = importlib.import_module(module_name)
+        own = getattr(module, name)
+
+        @functools.wraps(own)
+        def wrapper(*args: Any, **options: Any) -> Any:
+            return diverted(own, *args, **options)
+
+        setattr(module, name, wrapper)
