@@ -70,7 +70,7 @@ ON_DEVICE = {
     "complex": lambda a: (a * 1j + a.lon).conj().imag,
     "isin": lambda a: a.round().isin([280, 281]),
     "zeros-like": lambda a: a + xr.zeros_like(a),
-    "full-like": lambda a: xr.full_like(a, 3, dtype="int32"),
+    "full-like": lambda a: xr.full_like(a, 3, dtype="int32") * a,
     "dot": lambda a: a.fillna(0) @ weights(a),
     "dot-of-three": lambda a: xr.dot(a.fillna(0), weights(a), a.lon, dim=MAP),
     "cross": lambda a: xr.cross(whole(a, "lat")[:, :3], a.lat[:3], dim="lat"),
@@ -155,7 +155,7 @@ ON_DEVICE = {
 
 # With flox and without.
 GROUPED = {
-    **each("monthly", lambda a: (a / 280).groupby("time.month"), (*REDUCTIONS, "first", "last")),
+    **each("monthly", lambda a: (a / 280).groupby("time.month"), REDUCTIONS),
     **each("resampled", lambda a: a.resample(time="90D"), ("count", "max", "mean", "std", "sum")),
     **each("warm-seasons", lambda a: (a > 265).groupby("time.season"), ("all", "any", "sum")),
     "monthly-anomaly": lambda a: a.groupby("time.month") - a.groupby("time.month").mean(),
@@ -182,7 +182,10 @@ ON_HOST = {
     "polyfit": lambda a: a.polyfit("lon", 1).polyfit_coefficients,
     "polyfit-without-gaps": lambda a: a.fillna(0).polyfit("lon", 1, skipna=False),
     "curvefit": lambda a: whole(a, "lon")[:2, :2].curvefit("lon", lambda x, p, q: p * x + q),
-    "weighted-quantile": lambda a: whole(a, "lat")[:3].weighted(weights(a)).quantile(0.4, "lat"),
+    "weighted-quantile": lambda a: (
+        whole(a, "lat")[:3].weighted(weights(a)).quantile(0.4, dim="lat")
+    ),
     "apply-python": lambda a: xr.apply_ufunc(np.vectorize(math.erf), a / 300, dask="parallelized"),
+    "first-of-group": lambda a: a.groupby("time.month").first(),
     "group-by-value": lambda a: a.groupby_bins(a.compute().rename("v"), [250, 280, 310]).mean(),
 }

@@ -41,3 +41,11 @@ def packed(tmp_path_factory):
 def open_field(path, **keywords):
     keywords = {"prototype": "cupy", "consolidated": False, "cache": False, **keywords}
     return xr.open_dataset(path, engine="xr_backend", **keywords).t2m
+
+
+@pytest.fixture
+def fresh_warnings(cupy, monkeypatch):
+    """As if no function had yet been said to run on the host."""
+    from xr_backend.memory.device_array import departures
+
+    monkeypatch.setattr(departures, "_said", set())

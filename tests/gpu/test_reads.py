@@ -17,6 +17,7 @@ from tests.gpu import prototypes as own
 from tests.gpu.conftest import open_field
 from tests.servers import serve
 from xr_backend.errors import MissingChunkError
+from xr_backend.memory.cuda import is_on_device
 from xr_backend.memory.resolve import resolve_prototype
 
 pytestmark = pytest.mark.filterwarnings(
@@ -36,7 +37,7 @@ PROTOTYPES = {
 
 
 def kind_of(block):
-    return "cupy" if type(block).__module__ == "cupy" else type(block).__name__
+    return "cupy" if is_on_device(block) else type(block).__name__
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ import xarray as xr
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import SourceArray
-from xr_backend.memory.cuda import download, fits_device, is_on_device, load_cupy
+from xr_backend.memory.cuda import download, fits_device, is_on_device, load_cupy, uses_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype, as_block
 from xr_backend.memory.mirror import Mirror
 from xr_backend.memory.prototype import NUMPY, Prototype
@@ -92,7 +92,11 @@ def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
 
 
 def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
-    if _is_there(array._meta, prototype):
+    # Dask's guess at the blocks' type may be wrong after a step that involves a GPU.
+    is_known = isinstance(array, SourceArray) or not uses_device()
+    if is_known and _is_there(array._meta, prototype):
+        return array
+    if prototype == NUMPY and not fits_device(array.dtype):
         return array
     meta = prototype.empty((0,) * array.ndim, array.dtype)
     if isinstance(array, SourceArray) and (stored := array.with_prototype(prototype)) is not None:

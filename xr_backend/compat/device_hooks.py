@@ -33,6 +33,26 @@ def hide_from_xarray(kind: type) -> None:
         _get_cached_duck_array_module("cupy").type = (Others("ndarray", (), {}),)
 
 
+def load_for_xarray(kind: type) -> None:
+    """Make xarray join, mask and broadcast an unread variable as the block that it would give.
+
+    It would call `np.asarray` on it. A lazy array whose blocks are of this class says so by
+    `reads_to_device`. This can go when these functions call `get_duck_array`.
+    https://github.com/pydata/xarray/blob/main/xarray/core/duck_array_ops.py
+    """
+
+    def diverted(own: Callable[..., Any], data: Any, *args: Any, **options: Any) -> Any:
+        inner = data
+        while hasattr(inner, "get_duck_array") and hasattr(inner, "array"):
+            inner = inner.array
+        if getattr(inner, "reads_to_device", inner is not data and isinstance(inner, kind)):
+            data = data.get_duck_array()
+        return own(data, *args, **options)
+
+    for name in ("asarray", "broadcast_to"):
+        _wrap("xarray.core.duck_array_ops", name, diverted)
+
+
 def divert_flox(kind: type, aggregate: Callable[..., Any]) -> None:
     """Have flox reduce the groups of such arrays by `aggregate(own, labels, array, **options)`.
 

@@ -12,6 +12,7 @@ from xarray.core import indexing
 from xr_backend.arrays.keys import numpy_selection, outer_selection
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.source import Source
+from xr_backend.memory.cuda_prototype import CuPyPrototype
 
 
 class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
@@ -28,6 +29,10 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
     @property
     def dtype(self) -> np.dtype:
         return self.source.dtype
+
+    @property
+    def reads_to_device(self) -> bool:
+        return isinstance(self.source.prototype, CuPyPrototype)
 
     def get_duck_array(self) -> Any:
         return self.source.read(self.selection)

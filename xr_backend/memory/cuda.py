@@ -33,6 +33,11 @@ def load_cupy(device: int | None = None) -> Any:
     return cupy
 
 
+def uses_device() -> bool:
+    """Whether this process has asked for a GPU, and found one."""
+    return bool(_cupy_and_device_count.cache_info().currsize)
+
+
 def device_count() -> int:
     """How many GPUs this process can use. Without CuPy or a driver, none."""
     try:

@@ -41,6 +41,8 @@ class DeviceArray(cupy.ndarray):
     def __array_function__(self, function: Any, types: Any, args: Any, options: Any) -> Any:
         if not all(issubclass(each, _KNOWN) for each in types):
             return NotImplemented
+        if function is np.empty_like and isinstance(options.get("dtype"), list):
+            raise TypeError("CuPy has no records.")  # so Dask's argmax keeps two arrays, here
         return _run(functions.operation(function), self, *args, **options)
 
     def __getitem__(self, key: Any) -> Any:
@@ -60,8 +62,7 @@ class DeviceArray(cupy.ndarray):
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("A block on a GPU cannot become a NumPy array without a copy.")
-        if self.size > 1:
-            departures.was_converted()
+        departures.was_converted(self)
         return np.asarray(download(self), dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:

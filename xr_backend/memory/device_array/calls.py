@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import chain, repeat
@@ -25,11 +26,20 @@ _SETTINGS = {
     *("pad_width", "constant_values", "end_values", "stat_length", "n", "s", "range", "obj"),
     *("dtype", "decimals", "minlength", "num", "optimize", "ord"),
 }
+# Those for which CuPy takes no scalar.
+_ARRAYS = {"test_elements", "v"}
 # Those that an operation checks on the host, if it can, and then uploads by itself.
 _CHECKED = {"key", "indices", "ind", "q"}
 
 # CuPy says in all these ways that it lacks a case. If the call is at fault, NumPy says so again.
-_REFUSALS = (AttributeError, ImportError, OverflowError, RuntimeError, TypeError, ValueError)
+_REFUSALS = (
+    *(AttributeError, ImportError, OverflowError, RuntimeError, TypeError, ValueError),
+    cupy.cuda.compiler.CompileException,
+)
+
+
+class Invalid(ValueError):
+    """The values are at fault, as NumPy would say too. So they need not be taken to it."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +57,16 @@ class Operation:
         with device:
             try:
                 if self.on_device is None:
-                    raise NotImplementedError("CuPy lacks it")
+                    raise NotImplementedError("there is no equal of it for the GPU")
                 if any(isinstance(target, HOST_ARRAYS) for target in targets):
                     raise TypeError("it writes to a host array")
                 move = _ToDevice()
                 values = [move.argument(name, value) for name, value in named]
                 return move.back(_call(self.on_device, values, options))
+            except Invalid:
+                raise
             except _REFUSALS as refusal:
-                reason = str(refusal).partition("\n")[0].rstrip(".")
+                reason = textwrap.shorten(str(refusal), 120).rstrip(".")
             copies = _ToHost()
             result = _call(self.on_host, [copies.argument(value) for _, value in named], options)
             copies.write_back(targets)
@@ -101,7 +113,7 @@ class _ToDevice:
             return nested(lambda x: x.tolist() if _is_array(x) else x, value)
         if name in _CHECKED:
             return nested(self._view, value)
-        return self._operand(value)
+        return self._operand(np.asarray(value) if name in _ARRAYS and np.isscalar(value) else value)
 
     def back(self, result: Any) -> Any:
         return nested(self._result, result)

@@ -6,15 +6,17 @@ import sys
 import threading
 import traceback
 import warnings
-from itertools import dropwhile, takewhile
+from itertools import accumulate, dropwhile, takewhile
+from types import FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from xr_backend.compat.dask_frames import task_function
 
 # Where xarray and Dask need host values because the user asked to see, store or compare them.
 _ASKING_MODULES = ("xarray.backends", "xarray.core.formatting", "xarray.plot", "xarray.testing")
-_ASKING_FUNCTIONS = ("values", "to_", "as_numpy", "item", "__array__", "__float__", "__int__")
-_STORING = "dask.array.core.load_store_chunk"
+_ASKING_FUNCTIONS = ("values", "to_", "as_numpy", "item", "__float__", "__int__", "__complex__")
+_GO_BETWEENS = ("dask", "numpy", "toolz", "xarray")
+_STORING = ("dask.array.core", "load_store_chunk")
 
 _said: set[str] = set()
 _lock = threading.Lock()
@@ -24,57 +26,83 @@ class _Caller(NamedTuple):
     module: str
     function: str
 
+    @classmethod
+    def of(cls, function: Any) -> _Caller:
+        function = getattr(function, "func", function)
+        named = function if hasattr(function, "__qualname__") else type(function)
+        return cls(getattr(named, "__module__", None) or "builtins", named.__qualname__)
+
+    @classmethod
+    def at(cls, frame: FrameType) -> _Caller:
+        """The function that runs there, or if that is a wrapper, the one that it wraps."""
+        caller = cls(frame.f_globals.get("__name__", ""), frame.f_code.co_qualname)
+        if caller.package == "numpy" and caller.function == "vectorize.__call__":
+            name = cls.of(frame.f_locals["self"].pyfunc).function.rpartition(".")[2]
+            return cls("numpy", f"vectorize({name})")
+        enclosed = (frame.f_locals.get(name) for name in frame.f_code.co_freevars)
+        wrapped = (cls.of(each) for each in enclosed if isinstance(each, FunctionType))
+        return next((c for c in wrapped if c.is_public and c.package == caller.package), caller)
+
     @property
     def package(self) -> str:
         return self.module.partition(".")[0]
 
+    @property
+    def is_public(self) -> bool:
+        return not self.function.startswith("_") and "<locals>" not in self.function
+
     def __str__(self) -> str:
-        """Much as its users spell it: `scipy.interpolate.interp1d`."""
-        package, *modules = self.module.split(".")
-        public = takewhile(lambda name: not name.startswith("_"), modules)
+        """As its users spell it: `scipy.interpolate.interp1d`."""
+        parents = accumulate(self.module.split("."), "{}.{}".format)
+        top = self.function.partition(".")[0]
+        offering = (name for name in parents if hasattr(sys.modules.get(name), top))
         function = self.function.removesuffix(".__init__").removesuffix(".__call__")
-        return ".".join([package, *public, function])
+        return f"{next(offering, self.module)}.{function}"
 
 
 def ran_on_host(name: str, reason: str) -> None:
     """Warn that the function of this name was given host copies of its blocks."""
-    _warn_once(name, f"ran on the host, since {reason}")
+    _warn_once(name, f"ran on the host ({reason})")
 
 
-def was_converted() -> None:
+def was_converted(block: Any) -> None:
     """Warn that a block became a NumPy array, if that was a step of a computation."""
-    callers, in_task = _callers()
-    if not callers or any(c.module.startswith(_ASKING_MODULES) for c in callers):
+    if block.size <= 1:
         return
-    name = str([*takewhile(lambda c: c.package == callers[0].package, callers)][-1])
-    if in_task:
-        if _STORING in map(str, callers):
+    callers, task = _callers()
+    if _STORING in callers or any(c.module.startswith(_ASKING_MODULES) for c in callers):
+        return
+    conversions = [n for n, caller in enumerate(callers) if caller.function.endswith(".__array__")]
+    callers = callers[max(conversions, default=-1) + 1 :]
+    if task is None:
+        entry = _entry([*dropwhile(lambda caller: caller.package != "xarray", callers)])
+        asked = entry is None or entry.function.rpartition(".")[2].startswith(_ASKING_FUNCTIONS)
+        selects = block.ndim == 1 and block.dtype.kind != "f"  # labels, by a mask or a count
+        if asked or selects:
             return
     else:
-        from_xarray = dropwhile(lambda c: c.package != "xarray", callers)
-        entry = [*takewhile(lambda c: c.package == "xarray", from_xarray)][-1:]
-        if not entry or entry[0].function.rpartition(".")[2].startswith(_ASKING_FUNCTIONS):
-            return
+        entry = next((c for c in reversed(callers) if c.package not in _GO_BETWEENS), None)
+    taker = _entry(callers) or _Caller.of(task)
+    alone = entry is None or entry.package == taker.package
+    name = str(taker) if alone else f"{taker}, called for {entry},"
     _warn_once(name, "takes NumPy arrays, so it ran on the host")
 
 
-def _callers() -> tuple[list[_Caller], bool]:
-    """Those outside this package, from the inmost up to a Dask task, and whether there is one."""
+def _callers() -> tuple[list[_Caller], Any]:
+    """Those that are not ours, from the inmost up to a Dask task, and that task's function."""
     callers = []
     for frame, _ in traceback.walk_stack(None):
         if (function := task_function(frame)) is not None:
-            return callers or [_named(function)], True
-        module = frame.f_globals.get("__name__", "")
-        if not module.startswith(__package__):
-            callers.append(_Caller(module, frame.f_code.co_qualname))
-    return callers, False
+            return callers, function
+        if (caller := _Caller.at(frame)).package != "xr_backend":
+            callers.append(caller)
+    return callers, None
 
 
-def _named(function: Any) -> _Caller:
-    """A compiled function, which has no frame of its own."""
-    function = getattr(function, "func", function)
-    named = function if hasattr(function, "__qualname__") else type(function)
-    return _Caller(getattr(named, "__module__", None) or "builtins", named.__qualname__)
+def _entry(callers: list[_Caller]) -> _Caller | None:
+    """The function by which the first caller's package was entered."""
+    within = [*takewhile(lambda caller: caller.package == callers[0].package, callers)]
+    return next(reversed([caller for caller in within if caller.is_public] or within), None)
 
 
 def _warn_once(name: str, what: str) -> None:

@@ -11,16 +11,10 @@ from typing import Any
 import cupy
 import numpy as np
 
-from xr_backend.memory.device_array import indexing, products, quantiles
+from xr_backend.memory.device_array import amended, indexing, products, quantiles
 from xr_backend.memory.device_array.calls import Operation
 
 Function = Callable[..., Any]
-
-
-def _astype(a: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", **options: Any) -> Any:
-    if not np.can_cast(a.dtype, dtype, casting):
-        raise TypeError(f"the cast is not {casting}")
-    return a.astype(dtype, order, copy=options.get("copy", True))
 
 
 _QUANTILES = np.quantile, np.nanquantile, np.percentile, np.nanpercentile
@@ -35,11 +29,20 @@ _OWN: dict[Function, Function | None] = {
     np.dot: products.dot,
     **{each: partial(quantiles.quantile, each) for each in _QUANTILES},
     **{each: partial(quantiles.median, each) for each in (np.median, np.nanmedian)},
+    np.pad: amended.pad,
+    np.unravel_index: amended.unravel_index,
+    np.angle: amended.angle,
+    np.clip: amended.clip,
+    np.nanargmax: partial(amended.nanarg, cupy.nanargmax),
+    np.nanargmin: partial(amended.nanarg, cupy.nanargmin),
     np.unstack: lambda x, axis=0: tuple(cupy.moveaxis(x, axis, 0)),
     np.apply_along_axis: None,  # a launch for each row is slower than a download
+    # CuPy goes by way of a Fourier transform, in which one NaN spoils every value.
+    **dict.fromkeys((np.convolve, np.correlate, np.polymul)),
 }
 _OWN_METHODS: dict[str, Function] = {
-    "astype": _astype,
+    "astype": amended.astype,
+    "clip": amended.clip,
     "take": indexing.take,
     "put": indexing.put,
     "dot": products.dot,

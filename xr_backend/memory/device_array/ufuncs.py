@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from xr_backend.memory.cuda import download
 from xr_backend.memory.device_array import products
+from xr_backend.memory.device_array.arithmetic import CORRECTED
 from xr_backend.memory.device_array.calls import Operation
 from xr_backend.memory.device_array.indexing import device_key
 from xr_backend.memory.device_array.segments import JOINS, reduce_runs
@@ -53,12 +54,15 @@ def _counterpart(ufunc: np.ufunc) -> Any:
 
 
 def _call(ufunc: np.ufunc, *inputs: Any, out: Any = (), where: Any = True, **options: Any) -> Any:
-    if ufunc is np.power and np.isscalar(inputs[1]) and not (out or options):
-        return inputs[0] ** inputs[1]  # which squares and takes roots without `pow`
-    if out and where is not True:
-        options["_where"] = where
     options = {name: value for name, value in options.items() if name not in ("order", "subok")}
-    return _counterpart(ufunc)(*inputs, *out, **options)
+    if ufunc not in CORRECTED or (results := CORRECTED[ufunc](*inputs)) is None:
+        mask = {"_where": where} if out and where is not True else {}
+        return _counterpart(ufunc)(*inputs, *out, **mask, **options)
+    if options.keys() - {"casting"}:
+        raise NotImplementedError(f"CuPy lacks it with {', '.join(options)}")
+    for target, result in zip(out, results, strict=False):
+        cupy.copyto(target, result, where=None if where is True else where, **options)
+    return tuple(out or results) if ufunc.nout > 1 else (out or results)[0]
 
 
 def _matmul(a: Any, b: Any, out: Any = ()) -> Any:
