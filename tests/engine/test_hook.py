@@ -10,6 +10,7 @@ from xarray.namedarray.daskmanager import DaskManager
 import xr_backend as xb
 from tests import cases
 from xr_backend.graph.array import SourceArray
+from xr_backend.memory.cuda import is_on_device
 
 
 @pytest.fixture(scope="module")
@@ -63,9 +64,9 @@ BEFORE_CHUNKING = {
 @pytest.mark.parametrize("prototype", ["numpy", pytest.param("cupy", marks=pytest.mark.gpu)])
 def test_chunking_later_keeps_values_and_blocks(store, prototype, operation):
     chunked = operation(lazy(store, prototype=prototype)).chunk(time=5)
-    assert type(chunked.t2m.data._meta).__module__ == prototype
+    assert is_on_device(chunked.t2m.data._meta) == (prototype == "cupy")
     computed = chunked.compute()
-    assert type(computed.t2m.data).__module__ == prototype
+    assert is_on_device(computed.t2m.data) == (prototype == "cupy")
     xr.testing.assert_identical(xb.to_host(computed), operation(store[1]))
 
 
@@ -98,9 +99,7 @@ def test_only_numeric_data_lands_on_the_device(tmp_path):
             loaded = xr.open_dataset(
                 tmp_path, engine="xr_backend", chunks=chunks, prototype="cupy"
             ).load()
-        on_device = {
-            name for name, v in loaded.variables.items() if type(v.data).__module__ == "cupy"
-        }
+        on_device = {name for name, v in loaded.variables.items() if is_on_device(v.data)}
         assert on_device == {"t2m", "rain", "land", "crs"}
         assert counted.downloads == 0
         xr.testing.assert_identical(xb.to_host(loaded), xr.load_dataset(tmp_path, engine="zarr"))

@@ -1,4 +1,4 @@
-"""Everyday xarray code gives the same result with prototype="cupy", and says if it leaves the GPU."""
+"""Everyday xarray code gives the same result on CuPy blocks, and says if it leaves the GPU."""
 
 import warnings
 
@@ -101,8 +101,8 @@ def test_an_analysis_that_needs_the_host_is_right_and_says_so_once(store, name, 
     with xr.set_options(use_flox=False):
         expected = ON_HOST[name](open_field(store, chunks=chunks, prototype="numpy")).compute()
         with pytest.warns(RuntimeWarning, match="ran on the host") as caught:
-            for _ in range(2):
-                assert_same(ON_HOST[name](open_field(store, chunks=chunks)), expected)
+            assert_same(ON_HOST[name](open_field(store, chunks=chunks)), expected)
+        ON_HOST[name](open_field(store, chunks=chunks)).compute()  # a warning would now raise
     said = [str(each.message) for each in caught if "ran on the host" in str(each.message)]
     assert len(said) == len(set(said))
 
@@ -124,7 +124,7 @@ def skew(block):
     [
         (smooth, r"scipy.ndimage.uniform_filter1d, called for \S*test_analyses.smooth,"),
         (skew, r"scipy.stats.skew, called for \S*test_analyses.skew,"),
-        (np.vectorize(abs), r"numpy.vectorize\(abs\)"),
+        (np.vectorize(abs, [float]), r"numpy.vectorize\(abs\)"),
         (np.asarray, r"numpy.asarray"),
     ],
 )

@@ -177,6 +177,11 @@ def test_reduceat(ufunc, a, starts, axis):
     assert_like_numpy(ufunc.reduceat, np.where(a == 1e10, 3, a), starts, axis)
 
 
+def test_the_first_of_several_gaps_and_too_few_values():
+    a = np.array([[0, np.nan, np.nan, np.nan], [1, 2, np.nan, np.nan]]).T
+    assert_like_numpy(lambda x: (x.argmin(0), np.argmax(x), np.nanstd(x, 0, ddof=2)), a)
+
+
 def test_long_runs_of_float32_keep_their_digits():
     a = np.random.default_rng(0).normal(280, 1, 70_000).astype("f4")
     sums = np.add.reduceat(xb.to_device(a), [0, 69_000, 69_999]).get()

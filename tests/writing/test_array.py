@@ -80,10 +80,10 @@ class TaggedPrototype(xb.Prototype):
 @pytest.mark.parametrize("kind", ["numpy", "custom", pytest.param("cupy", marks=pytest.mark.gpu)])
 @pytest.mark.parametrize("shards", [None, (10, 10)])
 @pytest.mark.parametrize(("side", "codecs"), [(9, None), (10, STACKED)])
-def test_a_prototype_gets_back_what_it_wrote(tmp_path, request, side, codecs, shards, kind):
+def test_a_prototype_gets_back_what_it_wrote(tmp_path, side, codecs, shards, kind):
     expected = np.arange(side * side, dtype="uint16").reshape(side, side)
     if kind == "cupy":
-        block = request.getfixturevalue("cupy").asarray(expected)
+        block = xb.to_device(expected)
     else:
         block = expected.view(Tagged if kind == "custom" else np.ndarray)
     array = xb.create_array(

@@ -98,7 +98,7 @@ def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
         return array
     if prototype == NUMPY and not fits_device(array.dtype):
         return array
-    meta = prototype.empty((0,) * array.ndim, array.dtype)
+    meta = prototype.empty((0,) * max(array.ndim, 1), array.dtype)
     if isinstance(array, SourceArray) and (stored := array.with_prototype(prototype)) is not None:
         return stored
     return array.map_blocks(_move_block, prototype, meta=meta)

@@ -93,7 +93,7 @@ def let_cupy_stack(kind: type) -> None:
     def unwrap(item: Any) -> Any:
         if isinstance(item, list | tuple):
             return [*map(unwrap, item)]
-        return item.view(type=base) if isinstance(item, kind) else item
+        return item.view(type=base) if issubclass(type(item), kind) else item
 
     def diverted(own: Callable[..., Any], obj: Any, *args: Any, **options: Any) -> Any:
         first = obj

@@ -10,25 +10,31 @@ import functools
 import importlib.util
 import pickle
 import weakref
-from collections.abc import Callable
 from typing import Any, NoReturn
 
 from distributed import WorkerPlugin
-from distributed.protocol import cuda_deserialize, dask_serialize
+from distributed.protocol import cuda_deserialize, cuda_serialize, dask_serialize
 from distributed.utils import sync, thread_state
+
+from xr_backend.memory.cuda import dense, plain
 
 _informed: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
-def send_as(kind: type, adopt: Callable[[Any], Any]) -> None:
-    """Have blocks of this subclass of CuPy's arrive as such, by pickle or from GPU to GPU."""
-    (base,) = kind.__bases__
+def send_as(kind: type) -> None:
+    """Have blocks of this subclass of CuPy's arrive as such: from GPU to GPU, or else by pickle."""
+    import cupy
 
-    def receive(header: Any, frames: Any) -> Any:
-        return adopt(cuda_deserialize.dispatch(base)(header, frames))
+    def send(block: Any) -> tuple[dict[str, Any], list[Any]]:
+        header = {"shape": block.shape, "dtype": pickle.dumps(block.dtype)}
+        return header, [plain(dense(block, "C")).reshape(-1).view("u1")]
 
-    dask_serialize.register(kind, _decline)
+    def receive(header: dict[str, Any], frames: list[Any]) -> Any:
+        return kind(header["shape"], pickle.loads(header["dtype"]), cupy.asarray(frames[0]).data)
+
+    cuda_serialize.register(kind, send)
     cuda_deserialize.register(kind, receive)
+    dask_serialize.register(kind, _decline)
 
 
 def let_blocks_travel() -> None:

@@ -29,4 +29,4 @@ device_hooks.let_cupy_stack(DeviceArray)
 if importlib.util.find_spec("distributed"):
     from xr_backend.memory.cluster import send_as
 
-    send_as(DeviceArray, adopt)
+    send_as(DeviceArray)

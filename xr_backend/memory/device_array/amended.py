@@ -27,6 +27,25 @@ def clip(
     )
 
 
+def arg(find: Any, a: Any, axis: Any = None, out: Any = None, *more: Any, **options: Any) -> Any:
+    """`find` is CuPy's `argmax` or `argmin`, which gives any of several NaNs and not the first."""
+    places = find(a, axis, *more, out=out, **options)
+    if a.dtype.kind == "f":
+        gaps, keepdims = cupy.isnan(a), places.ndim == a.ndim
+        first = gaps.argmax(axis, keepdims=keepdims)
+        cupy.copyto(places, first, "unsafe", gaps.any(axis, keepdims=keepdims))
+    return places
+
+
+def nanspread(spread: Any, a: Any, axis: Any = None, *more: Any, **options: Any) -> Any:
+    """`spread` is CuPy's `nanvar` or `nanstd`, which is infinite where `ddof` leaves no freedom."""
+    result = spread(a, axis, *more, **options)
+    if options.get("ddof", 0) > 1 and a.dtype.kind == "f":
+        counts = (a == a).sum(axis).reshape(result.shape)
+        cupy.copyto(result, np.nan, where=counts <= options["ddof"])
+    return result
+
+
 def nanarg(find: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     """`find` is CuPy's `nanargmax` or `nanargmin`, which gives a place even where all is NaN."""
     if a.dtype.kind == "f" and a.size and cupy.isnan(a).all(axis).any():

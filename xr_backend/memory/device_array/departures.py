@@ -90,7 +90,7 @@ def was_converted(block: Any) -> None:
 
 def _callers() -> tuple[list[_Caller], Any]:
     """Those that are not ours, from the inmost up to a Dask task, and that task's function."""
-    callers = []
+    callers: list[_Caller] = []
     for frame, _ in traceback.walk_stack(None):
         if (function := task_function(frame)) is not None:
             return callers, function

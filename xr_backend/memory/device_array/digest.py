@@ -1,4 +1,4 @@
-"""A digest of a block's values, taken on its device, so that Dask can name it without a download."""
+"""A digest of a block's values, taken on its device, by which Dask names it without a download."""
 
 from __future__ import annotations
 

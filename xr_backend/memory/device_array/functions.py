@@ -33,6 +33,10 @@ _OWN: dict[Function, Function | None] = {
     np.unravel_index: amended.unravel_index,
     np.angle: amended.angle,
     np.clip: amended.clip,
+    np.argmax: partial(amended.arg, cupy.argmax),
+    np.argmin: partial(amended.arg, cupy.argmin),
+    np.nanstd: partial(amended.nanspread, cupy.nanstd),
+    np.nanvar: partial(amended.nanspread, cupy.nanvar),
     np.nanargmax: partial(amended.nanarg, cupy.nanargmax),
     np.nanargmin: partial(amended.nanarg, cupy.nanargmin),
     np.unstack: lambda x, axis=0: tuple(cupy.moveaxis(x, axis, 0)),
@@ -40,12 +44,11 @@ _OWN: dict[Function, Function | None] = {
     # CuPy goes by way of a Fourier transform, in which one NaN spoils every value.
     **dict.fromkeys((np.convolve, np.correlate, np.polymul)),
 }
-_OWN_METHODS: dict[str, Function] = {
+_OWN_METHODS = {
     "astype": amended.astype,
-    "clip": amended.clip,
-    "take": indexing.take,
-    "put": indexing.put,
-    "dot": products.dot,
+    **{
+        name: _OWN[getattr(np, name)] for name in ("argmax", "argmin", "clip", "dot", "put", "take")
+    },
 }
 _IN_PLACE = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 _IN_PLACE_METHODS = {"fill", "partition", "put", "sort"}
@@ -76,7 +79,7 @@ def operation(function: Function) -> Operation:
 
 def method(name: str) -> Operation:
     function = getattr(np, name, None)
-    on_device = _OWN_METHODS.get(name, getattr(cupy.ndarray, name))
+    on_device = _OWN_METHODS.get(name) or getattr(cupy.ndarray, name)
     return Operation(
         f"numpy.ndarray.{name}",
         getattr(np.ndarray, name),

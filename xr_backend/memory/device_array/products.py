@@ -49,7 +49,9 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     return cupy.tensordot(a, b, (ours, theirs)) if total is None else total
 
 
-def dot(a: Any, b: Any) -> Any:
+def dot(a: Any, b: Any, out: Any = None) -> Any:
+    if out is not None:
+        return cupy.dot(a, b, out)
     return tensordot(a, b, (-1, max(b.ndim - 2, 0)) if a.ndim and b.ndim else 0)
 
 
