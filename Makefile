@@ -1,11 +1,11 @@
 # Each target sets up its own environment under .venvs/, from nothing but Python and a compiler.
-#   ARGS="..."    arguments for pytest, the demo or the benchmark
+#   ARGS="..."    arguments for pytest, the demo, the benchmark or the bundle
 #   PYTHON=path   the Python to use, instead of the newest at hand
 #   LOWEST=1      test the oldest Python and dependencies that pyproject.toml declares
 
 IN := python3 ci/env.py
 
-.PHONY: help demo test lint format ci bench test-gpu bench-gpu clean
+.PHONY: help demo test lint format ci bench test-gpu bench-gpu gpu-bundle clean
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -31,8 +31,11 @@ bench: ## time xr_backend beside other readers; a full run redraws docs/benchmar
 test-gpu: ## run the tests on a real GPU
 	@$(IN) --gpu test pytest $(ARGS)
 
-bench-gpu: ## time reads onto a real GPU
+bench-gpu: ## time loads and analyses on a real GPU
 	@$(IN) --gpu bench python -m benchmarks.gpu $(ARGS)
+
+gpu-bundle: ## gather what ci/gpu_run.py needs on a GPU machine with no network
+	@$(IN) bundle python ci/gpu_bundle.py $(ARGS)
 
 clean: ## remove the environments and what was built
 	rm -rf .venvs build dist

@@ -49,6 +49,7 @@ class Field:
     dtype: str = "float32"
     packed: bool = False  # int16 with scale_factor, add_offset and a land mask
     zarr_format: int = 3
+    days: int = 1  # from one step to the next
 
     def __call__(self, path: Path) -> None:
         steps, *levels, rows, columns = self.shape
@@ -61,7 +62,8 @@ class Field:
             values[:, relief > 3] = np.nan
             encoding.update(dtype="int16", scale_factor=0.01, add_offset=270.0, _FillValue=-32768)
         coords = {
-            "time": np.datetime64("2020-01-01", "ns") + np.arange(steps) * np.timedelta64(1, "D"),
+            "time": np.datetime64("2020-01-01", "ns")
+            + np.arange(steps) * np.timedelta64(self.days, "D"),
             **({"level": np.arange(*levels)} if levels else {}),
             "lat": np.linspace(-90, 90, rows),
             "lon": np.linspace(0, 360, columns, endpoint=False),

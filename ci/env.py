@@ -98,9 +98,8 @@ def cuda_version():
 def device_packages(name, cuda):
     """Return the arguments that install CuPy for the real GPU, or for the emulated one."""
     if cuda and cuda >= 12:
-        major = min(cuda, 13)
-        # [ctk] brings CUDA's libraries, so that the machine needs only a driver.
-        return ["--extra", f"cuda{major}", f"cupy-cuda{major}x[ctk]"]
+        extra = ["--extra", f"cuda{min(cuda, 13)}"]
+        return [*extra, "flox"] if name == "bench" else extra
     if name == "test" and (platform.system(), platform.machine()) == ("Linux", "x86_64"):
         return ["--group", "emulator"]
     return []
@@ -140,11 +139,11 @@ def main():
     )
     parser.add_argument("--lowest", action="store_true", help="the oldest versions we declare")
     parser.add_argument("--gpu", action="store_true", help="stop unless there is a real GPU")
-    parser.add_argument("name", choices=["demo", "test", "lint", "bench"])
+    parser.add_argument("name", choices=["demo", "test", "lint", "bench", "bundle"])
     parser.add_argument("command", nargs=argparse.REMAINDER)
     args = parser.parse_args()
 
-    cuda = None if args.name == "lint" else cuda_version()
+    cuda = None if args.name in ("lint", "bundle") else cuda_version()
     if args.gpu and cuda is None:
         sys.exit("There is no NVIDIA GPU on this machine, or no driver for it. Nothing was run.")
     if args.gpu and cuda < 12:

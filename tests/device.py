@@ -7,10 +7,12 @@ Importing this module makes the choice, so it must come before anything imports 
 - a Dask cluster takes ``preload=["tests.device"]``.
 
 A test that takes the ``cupy`` or ``emulator`` fixture gets the ``gpu`` marker. Others set it
-themselves: ``pytest.param("cupy", marks=pytest.mark.gpu)``, ``@pytest.mark.gpu(devices=2)``.
+themselves: ``pytest.param("cupy", marks=pytest.mark.gpu)``, ``@pytest.mark.gpu(devices=2)``,
+``@pytest.mark.gpu(nvcomp=True)``.
 """
 
 import ctypes
+import functools
 import importlib.metadata
 import importlib.util
 import os
@@ -78,10 +80,25 @@ def choose():
 
 
 DEVICES = choose()
+# The values of `decompress=`, as parameters.
+DECOMPRESS = ["host", pytest.param("device", marks=pytest.mark.gpu(nvcomp=True))]
+
+
+@functools.cache
+def has_nvcomp():
+    """Whether nvCOMP loads, or on the emulator, the stand-in that is built on its headers."""
+    try:
+        from nvidia import libnvcomp
+
+        return libnvcomp.load_library() is not None
+    except (ImportError, OSError):
+        return False
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "gpu(devices=1): needs CuPy devices, real or emulated")
+    config.addinivalue_line(
+        "markers", "gpu(devices=1, nvcomp=False): needs CuPy devices, real or emulated"
+    )
     if not DEVICES.count and os.environ.get("CI"):
         raise pytest.UsageError(f"CI may not skip the GPU tests, but {DEVICES.description}.")
 
@@ -101,6 +118,8 @@ def pytest_collection_modifyitems(items):
         if max(needed, default=0) > DEVICES.count:
             reason = f"needs {max(needed)} CuPy device(s): {DEVICES.description}"
             item.add_marker(pytest.mark.skip(reason=reason))
+        elif any(m.kwargs.get("nvcomp") for m in item.iter_markers("gpu")) and not has_nvcomp():
+            item.add_marker(pytest.mark.skip(reason="needs nvCOMP"))
 
 
 @pytest.fixture(scope="session")

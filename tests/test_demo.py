@@ -6,11 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import iris_sample_data
-import matplotlib.image
 import numpy as np
 import pytest
 import xarray as xr
+
+iris_sample_data = pytest.importorskip("iris_sample_data")
+imread = pytest.importorskip("matplotlib.image").imread
 
 ROOT = Path(__file__).parent.parent
 WITH_DEVICE = "import tests.device, runpy; runpy.run_path('examples/demo.py', run_name='__main__')"
@@ -47,7 +48,7 @@ def test_demo_prints_the_warming_and_draws_it(tmp_path, start, environment, used
     figures = re.search(r"Mean warming: (\S+) °C \(from (\S+) to (\S+) ", done.stdout).groups()
     # Printing rounds by up to 0.005, and packing moves each value by up to 0.001.
     assert list(map(float, figures)) == pytest.approx(expected_figures(), abs=0.007)
-    red, _, blue = matplotlib.image.imread(picture)[..., :3].T
+    red, _, blue = imread(picture)[..., :3].T
     assert (red > blue + 0.1).mean() > 0.4  # the map's warm colours fill much of the picture
 
 

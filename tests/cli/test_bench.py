@@ -4,7 +4,6 @@ import shutil
 import sys
 from itertools import product
 
-import matplotlib.image
 import numpy as np
 import pytest
 
@@ -77,7 +76,8 @@ def test_on_a_cluster_with_a_table_and_a_plot(climate, capsys, tmp_path, evicts)
     out = bench(capsys, climate[0], *words, "--plot", tmp_path / "plot.png")
     for name in ("ceiling", "xr_backend cluster mmap", "zarr cluster"):
         assert sum(f" {name}" in line for line in out.splitlines() if "." in line) == 4
-    red, _, blue = matplotlib.image.imread(tmp_path / "plot.png")[..., :3].T
+    imread = pytest.importorskip("matplotlib.image").imread
+    red, _, blue = imread(tmp_path / "plot.png")[..., :3].T
     assert (blue > red + 0.3).any()
     assert (red > blue + 0.3).any()
 

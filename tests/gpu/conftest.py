@@ -3,12 +3,13 @@ import pytest
 import xarray as xr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
+from tests.device import DECOMPRESS
 from xr_backend.arrays.device import decompress, upload
 
 PACKING = {"dtype": "int16", "scale_factor": 0.01, "add_offset": 270.0, "_FillValue": -32768}
 
 
-@pytest.fixture(params=["host", "device"])
+@pytest.fixture(params=DECOMPRESS)
 def where(request, cupy):
     """Each value of `decompress=`."""
     return request.param

@@ -14,6 +14,8 @@ import xr_backend as xb
 from xr_backend.errors import CorruptDataError, DeviceError
 from xr_backend.memory import nvcomp
 
+pytestmark = pytest.mark.gpu(nvcomp=True)
+
 VALUES = np.arange(4000, dtype="int32") // 7
 CHUNK = VALUES[1000:2000].tobytes()
 UNSIZED = zstandard.ZstdCompressor(write_content_size=False)

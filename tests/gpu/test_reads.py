@@ -57,32 +57,31 @@ def mostly_nvcomp(monkeypatch):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_keys_orders_and_outs_for_every_prototype(
-    cupy, tmp_path, seed, mostly_nvcomp, small_batches
+    cupy, tmp_path, seed, where, mostly_nvcomp, small_batches
 ):
     rng = np.random.default_rng(seed)
     expected = np.asarray(cases.write_random_store(tmp_path, rng)[...])
     small_batches(cases.choose(rng, [64, 1024, 2**23]))
-    for where in ("host", "device"):
-        array = xb.open_array(tmp_path, "v", decompress=where)
-        for choice, kind in PROTOTYPES.values():
-            prototype, key = resolve_prototype(choice), cases.random_key(rng, array.shape)
-            order = cases.choose(rng, "CF")
-            block = array.read(
-                (*key, ...) if not any(k is ... for k in key) else key,
-                order=order,
-                prototype=choice,
-            )
-            assert kind_of(block) == kind
-            assert getattr(block, "hidden", block).flags[f"{order}_CONTIGUOUS"]
-            cases.assert_same_bits(prototype.to_host(block), expected[key])
+    array = xb.open_array(tmp_path, "v", decompress=where)
+    for choice, kind in PROTOTYPES.values():
+        prototype, key = resolve_prototype(choice), cases.random_key(rng, array.shape)
+        order = cases.choose(rng, "CF")
+        block = array.read(
+            (*key, ...) if not any(k is ... for k in key) else key,
+            order=order,
+            prototype=choice,
+        )
+        assert kind_of(block) == kind
+        assert getattr(block, "hidden", block).flags[f"{order}_CONTIGUOUS"]
+        cases.assert_same_bits(prototype.to_host(block), expected[key])
 
-            out = prototype.empty(block.shape, array.dtype, "F")
-            assert array.read(key, out=out, prototype=choice) is out
-            cases.assert_same_bits(prototype.to_host(out), expected[key])
+        out = prototype.empty(block.shape, array.dtype, "F")
+        assert array.read(key, out=out, prototype=choice) is out
+        cases.assert_same_bits(prototype.to_host(out), expected[key])
 
 
 @pytest.mark.parametrize("seed", range(70))
-def test_decoded_selections(cupy, tmp_path, seed, mostly_nvcomp, small_batches):
+def test_decoded_selections(cupy, tmp_path, seed, where, mostly_nvcomp, small_batches):
     rng = np.random.default_rng(seed)
     cases.write_random_store(tmp_path, rng, cf=True)
     small_batches(cases.choose(rng, [64, 1024, 2**23]))
@@ -93,18 +92,15 @@ def test_decoded_selections(cupy, tmp_path, seed, mostly_nvcomp, small_batches):
     if reference.dtype == object:  # xarray's type for masked booleans, which stays on the host
         assert isinstance(xr.load_dataset(tmp_path, prototype="cupy", **options).v.data, np.ndarray)
         return
-    for where in ("host", "device"):
-        opened = xr.open_dataset(
-            tmp_path, prototype="cupy", decompress=where, cache=False, **options
-        ).v
-        for steps in (0, 1, 3):
-            actual, expected = opened, reference
-            for _ in range(steps):
-                step = cases.random_step(rng, expected.sizes)
-                actual, expected = step(actual), step(expected)
-            block = actual.compute().data
-            assert isinstance(block, cupy.ndarray)
-            cases.assert_same_bits(xb.to_host(block), expected.values)
+    opened = xr.open_dataset(tmp_path, prototype="cupy", decompress=where, cache=False, **options).v
+    for steps in (0, 1, 3):
+        actual, expected = opened, reference
+        for _ in range(steps):
+            step = cases.random_step(rng, expected.sizes)
+            actual, expected = step(actual), step(expected)
+        block = actual.compute().data
+        assert isinstance(block, cupy.ndarray)
+        cases.assert_same_bits(xb.to_host(block), expected.values)
 
 
 @pytest.mark.parametrize("seed", range(2000, 2003))

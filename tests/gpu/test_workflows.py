@@ -1,8 +1,11 @@
-"""Whole analyses: the example, a cluster, cupy-xarray, and the ways round that the docs give."""
+"""Whole analyses: the example, a cluster, cupy-xarray and the benchmark."""
 
+import json
 import os
 import subprocess
 import sys
+import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,17 +14,22 @@ import xarray as xr
 import xr_backend as xb
 from examples import gpu_anomaly
 from tests.cases import assert_same_bits
-from tests.device import DEVICES
-from tests.gpu.conftest import open_field
+from tests.device import DEVICES, has_nvcomp
+from tests.gpu.conftest import PACKING, open_field
 from xr_backend import tally
 from xr_backend.memory.cuda import device_count
 
 
 @pytest.fixture(scope="module")
 def climate(tmp_path_factory):
-    """The example's store, and its field as zarr-python reads it."""
+    """Four years of packed monthly maps with a gap, and the field as zarr-python reads it."""
     path = tmp_path_factory.mktemp("climate") / "store"
-    gpu_anomaly.make_up(path)
+    time = xr.date_range("2001-01-01", periods=48, freq="MS")
+    coords = {"time": time, "lat": np.linspace(-87.5, 87.5, 36), "lon": np.arange(0, 360, 5.0)}
+    values = np.random.default_rng(0).normal(280, 10, (48, 36, 72))
+    values[:, 20:26, 10:30] = np.nan
+    encoding = {"t2m": {"chunks": (6, 18, 36), "shards": (24, 36, 72), **PACKING}}
+    xb.to_zarr(xr.Dataset({"t2m": (tuple(coords), values)}, coords), path, encoding=encoding)
     return path, xr.load_dataset(path, engine="zarr", consolidated=False).t2m
 
 
@@ -47,15 +55,6 @@ def test_the_example_downloads_only_its_result(cupy, emulator, climate):
     assert_is_the_analysis(result, field)
 
 
-def test_the_example_prints_its_trend(cupy, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["gpu_anomaly.py"])
-    gpu_anomaly.main()
-    printed = capsys.readouterr().out
-    assert "Anomaly in 2001: -0.4" in printed
-    assert "Anomaly in 2004: +0.4" in printed
-    assert printed.endswith(" 2 downloads\n")
-
-
 def report(dask_worker):
     return {
         "visible": os.environ["CUDA_VISIBLE_DEVICES"],
@@ -65,7 +64,7 @@ def report(dask_worker):
     }
 
 
-@pytest.mark.gpu(devices=2)
+@pytest.mark.gpu(devices=2, nvcomp=True)
 @pytest.mark.filterwarnings("ignore:The specified chunks separate")
 def test_two_workers_on_two_devices_compute_the_example(climate, tmp_path):
     from distributed import Client, Nanny, Scheduler, SpecCluster
@@ -107,49 +106,47 @@ def test_cupy_xarrays_accessor(cupy, packed, chunks):
     assert_same_bits(on_host.cupy.as_cupy().t2m.compute().data.get(), expected)
 
 
-def without_flox(a, put):
-    with xr.set_options(use_flox=False):
-        return a.resample(time="YS").mean()
+@pytest.fixture
+def benchmark_run(cupy, tmp_path, monkeypatch):
+    """Runs the GPU benchmark in miniature, and gives its exit status and its figures."""
+    from benchmarks.gpu.__main__ import main
+
+    def run(*arguments):
+        places = ["--data", str(tmp_path), "--json", str(tmp_path / "gpu.json")]
+        monkeypatch.setattr(sys, "argv", ["gpu", "--repeats", "1", *places, *arguments])
+        with warnings.catch_warnings(action="ignore"):
+            return main(emulated=True), json.loads((tmp_path / "gpu.json").read_text())
+
+    return run
 
 
-def weighted_by_hand(a, put):
-    w = put(np.cos(np.deg2rad(a.lat)).chunk())
-    return (a * w).sum("lat") / (a.notnull() * w).sum("lat")
+def test_the_gpu_benchmark_runs_every_reader(benchmark_run, capsys):
+    status, report = benchmark_run("--only", "zstd", "packed")
+    assert status == 0, capsys.readouterr().out
+    for name, store in report["stores"].items():
+        assert list(store["work"]) == ["load", "weighted", "climatology"]
+        packing = 4 if name == "packed" else 1
+        assert store["limit_gib_per_s"]["host"] == pytest.approx(report["bus_gib_per_s"] * packing)
+        wanted = {"host", "numpy", "as_cupy"}
+        wanted |= {"device"} if name == "zstd" and has_nvcomp() else set()
+        # On a real GPU zarr-python may want packages that only the benchmark's user has.
+        wanted |= {"zarr buffers"} if DEVICES.emulated else set()
+        for row in store["work"].values():
+            assert wanted <= {reader for reader, cell in row.items() if "gib_per_s" in cell}, row
 
 
-# Each row of the table in docs/gpu.md: what fails, and the way round it.
-WAYS_ROUND = {
-    "flox": (lambda a: a.resample(time="YS").mean(), without_flox),
-    "fillna": (lambda a: a.fillna(0), lambda a, put: a.fillna(np.float32(0))),
-    "host operand": (lambda a: a * a.lat, lambda a, put: a * put(a.lat.chunk())),
-    "host mask": (lambda a: a.where(a.lat > 0), lambda a, put: a.where(put((a.lat > 0).chunk()))),
-    "weighted": (lambda a: a.weighted(np.cos(np.deg2rad(a.lat))).mean("lat"), weighted_by_hand),
-    "rolling": (
-        lambda a: a.rolling(time=3).mean(),
-        lambda a, put: a.rolling(time=3).construct("w").mean("w", skipna=False),
-    ),
-    "zeros_like": (lambda a: a + xr.zeros_like(a), lambda a, put: a + 0),
-}
+def test_the_gpu_benchmark_notices_a_wrong_result(benchmark_run, monkeypatch):
+    from benchmarks.gpu.readers import READERS
+
+    wrong = READERS["host"].work | {"weighted": lambda field: field.mean(["lat", "lon"])}
+    monkeypatch.setitem(READERS, "host", replace(READERS["host"], work=wrong))
+    status, report = benchmark_run("--only", "v2")
+    assert status == 1
+    assert report["stores"]["v2"]["work"]["weighted"]["host"] == {"error": "its values differ"}
 
 
-@pytest.mark.parametrize("name", WAYS_ROUND)
-def test_the_documented_ways_round(cupy, climate, name):
-    (usual, way_round), (path, field) = WAYS_ROUND[name], climate
-    result = way_round(open_field(path, chunks={}), xb.to_device).compute()
-    assert isinstance(result.data, cupy.ndarray)
-    xr.testing.assert_allclose(xb.to_host(result), usual(field))
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_the_gpu_benchmark_runs_every_reader(cupy, packed, capsys):
-    from benchmarks import gpu
-
-    table = gpu.compare({"packed": packed[0]}, repeats=1)
-    assert list(table) == ["load-packed", "mean-packed"]
-    # On a real GPU zarr-python may want packages that only the benchmark's user has.
-    readers = [name for name in gpu.READERS if DEVICES.emulated or "buffers" not in name]
-    cells = [row[name] for row in table.values() for name in readers]
-    assert set(map(type, cells)) == {float}, capsys.readouterr().out
+def test_the_gpu_benchmark_starts_nothing_once_its_time_is_up(benchmark_run):
+    assert benchmark_run("--only", "v2", "--minutes", "0")[1]["stores"] == {"v2": None}
 
 
 @pytest.mark.skipif(DEVICES.count and not DEVICES.emulated, reason="there is a GPU")

@@ -9,6 +9,7 @@ import xarray as xr
 
 import xr_backend as xb
 from tests import cases
+from tests.device import DECOMPRESS
 from tests.masks.oracle import assert_agrees
 from xr_backend.arrays.masks import footprint, reduce, totals, weigh
 
@@ -96,9 +97,9 @@ def test_numpy_blocks(tmp_path, seed, monkeypatch):
     check_case(tmp_path, seed, monkeypatch)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1010))
-def test_cupy_blocks(tmp_path, seed, monkeypatch, cupy):
-    where = ["host", "device"][seed % 2]
+@pytest.mark.parametrize("where", DECOMPRESS)
+@pytest.mark.parametrize("seed", range(1000, 1006))
+def test_cupy_blocks(tmp_path, seed, where, monkeypatch, cupy):
     check_case(tmp_path, seed, monkeypatch, cupy.ndarray, prototype="cupy", decompress=where)
 
 

@@ -4,7 +4,6 @@ import re
 import runpy
 from pathlib import Path
 
-import matplotlib.image
 import numpy as np
 import pytest
 import xarray as xr
@@ -30,5 +29,6 @@ def test_it_prints_each_regions_warming_and_draws_it(tmp_path, monkeypatch, caps
         weights = np.cos(np.deg2rad(lat[rows]))
         expected = np.average(warming[rows][:, columns].mean(1), weights=weights)
         assert float(printed[name]) == pytest.approx(expected, abs=0.007)
-    red, _, blue = matplotlib.image.imread(tmp_path / "plot.png")[..., :3].T
+    imread = pytest.importorskip("matplotlib.image").imread
+    red, _, blue = imread(tmp_path / "plot.png")[..., :3].T
     assert (red > blue + 0.2).mean() > 0.01

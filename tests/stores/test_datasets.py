@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import dask
-import icechunk
 import numpy as np
 import pytest
 import xarray as xr
@@ -98,6 +97,7 @@ def test_a_dataset_written_to_s3_is_read_by_zarr_python(s3, expected):
 
 
 def test_icechunk(tmp_path, expected):
+    icechunk = pytest.importorskip("icechunk")
     repository = icechunk.Repository.create(icechunk.local_filesystem_storage(str(tmp_path / "r")))
     session = repository.writable_session("main")
     expected.to_zarr(session.store, group="g", encoding=ENCODING, consolidated=False)

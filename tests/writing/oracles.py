@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-import tensorstore
+import pytest
 import xarray as xr
 import zarr
 
@@ -22,7 +22,7 @@ def weather(days=12, start="2020-01-01", freq="D"):
 
 def by_tensorstore(path, zarr_format=3):
     spec = {"driver": "zarr3" if zarr_format == 3 else "zarr", "kvstore": f"file://{path}/"}
-    return tensorstore.open(spec).result().read().result()
+    return pytest.importorskip("tensorstore").open(spec).result().read().result()
 
 
 def assert_stored(path, expected):

@@ -1,7 +1,6 @@
 """Modes, groups, regions and appends, on each kind of store and block."""
 
 import dask
-import icechunk
 import numpy as np
 import pytest
 import xarray as xr
@@ -182,6 +181,7 @@ def test_other_stores(request, kind):
         bucket = request.getfixturevalue("s3")
         store, options = f"{bucket.url}/a/b", {"storage_options": bucket.options}
     elif kind == "icechunk":
+        icechunk = pytest.importorskip("icechunk")
         repository = icechunk.Repository.create(icechunk.in_memory_storage())
         store = repository.writable_session("main").store
     else:

@@ -121,7 +121,11 @@ class _ToDevice:
     def _operand(self, value: Any) -> Any:
         if isinstance(value, list | tuple | range):
             if any(x is None or _is_array(x) for x in leaves(value)):
-                return [*map(self._operand, value)] if type(value) is list else (*map(self._operand, value),)
+                return (
+                    [*map(self._operand, value)]
+                    if type(value) is list
+                    else (*map(self._operand, value),)
+                )
         elif not isinstance(value, HOST_ARRAYS):
             return self._view(value)
         values = np.asanyarray(value)
