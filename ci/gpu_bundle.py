@@ -17,7 +17,6 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 WHEELS = ROOT / "build" / "gpu-bundle"
 ARCHIVE = WHEELS.with_suffix(".tar")
-MAX_MIB = 60
 
 # The machine's own. pytest's parts must stay those that it came with.
 PRESENT = ("numpy", "scipy", "pandas", "h5py", "pytest", "pluggy", "iniconfig", "pygments")
@@ -73,8 +72,6 @@ def main():
     size = ARCHIVE.stat().st_size / 2**20
     print(f"Wrote {ARCHIVE.relative_to(ROOT)}, {size:.1f} MiB. On the GPU machine:")
     print(f"  tar xf {ARCHIVE.name} && python3 xr_backend-gpu/ci/gpu_run.py tests  # or bench")
-    if size > MAX_MIB:
-        print(f"That is more than the {MAX_MIB} MiB that the bundle is meant to take.")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,8 @@ case "${1:-}" in
             ARGS="--ignore tests/test_demo.py --ignore tests/graph/test_large_cluster_jobs.py" ;;
     xarray) python3 ci/env.py test ci/xarray_suite/run.sh ;;
     install) python3 ci/env.py test python ci/install_check.py ;;
+    bundle) python3 ci/env.py test python ci/bundle_check.py ;;
     demo) make demo ;;
     lint) make lint ;;
-    *) echo "usage: $0 newest|lowest|xarray|install|demo|lint" >&2; exit 2 ;;
+    *) echo "usage: $0 newest|lowest|xarray|install|bundle|demo|lint" >&2; exit 2 ;;
 esac

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
@@ -28,7 +29,8 @@ def zarr_gpu_buffers(store: Path) -> Iterator[xr.DataArray]:
     import zarr
 
     cupy, raw = load_cupy(), xr.open_dataset(store, engine="zarr", mask_and_scale=False).t2m
-    with zarr.config.enable_gpu():
+    with zarr.config.enable_gpu(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Creating a zarr.buffer.gpu")  # for each host decode
         array = zarr.open_array(store, path="t2m", mode="r")
         meta = cupy.empty((0,) * array.ndim, array.dtype)
         data = dask.array.from_array(array, array.shards or array.chunks, asarray=False, meta=meta)

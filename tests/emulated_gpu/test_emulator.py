@@ -159,6 +159,7 @@ def test_dlpack(host: np.ndarray) -> None:
 # Several devices
 
 
+@pytest.mark.gpu(devices=2)
 def test_two_devices(host: np.ndarray) -> None:
     first = cupy.asarray(host)
     with cupy.cuda.Device(1):
@@ -230,6 +231,7 @@ def test_out_of_memory() -> None:
         assert cupy.empty(700_000, "uint8").size == 700_000
 
 
+@pytest.mark.gpu(devices=2)
 def test_kernel_faults_raise() -> None:
     increment = cupy.RawKernel(INCREMENT, "increment")
     local = cupy.zeros(8, "uint8")

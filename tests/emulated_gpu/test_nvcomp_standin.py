@@ -13,7 +13,7 @@ import pytest
 
 from tests.emulated_gpu import nvcomp_standin
 
-pytestmark = pytest.mark.usefixtures("emulator")
+pytestmark = [pytest.mark.usefixtures("emulator"), pytest.mark.gpu(nvcomp=True)]
 
 CHUNK_BYTES = 4000
 CHUNKS = np.arange(3000, dtype="int32").reshape(3, -1) // 7

@@ -1,0 +1,45 @@
+"""Make the GPU bundle, and use it in an environment that has only what a GPU node is said to have.
+
+The device is the emulated one. Every GPU test is collected, but few are run, since the suite runs
+them all. Run it with `ci/job.sh bundle`.
+"""
+
+import os
+import subprocess
+import sys
+import tarfile
+import tempfile
+import tomllib
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+ARCHIVE = ROOT / "build" / "gpu-bundle.tar"
+MAX_MIB = 60
+
+
+def run(*command, cwd):
+    if subprocess.run(command, cwd=cwd, check=False).returncode:
+        sys.exit("Failed: " + " ".join(map(str, command)))
+
+
+def main():
+    uv = os.environ.get("UV", "uv")
+    run("make", "gpu-bundle", "ARGS=--python {}.{}".format(*sys.version_info), cwd=ROOT)
+    if (size := ARCHIVE.stat().st_size / 2**20) > MAX_MIB:
+        sys.exit(f"The bundle takes {size:.1f} MiB, and may take {MAX_MIB}.")
+    emulator = tomllib.loads((ROOT / "pyproject.toml").read_text())["dependency-groups"]["emulator"]
+    cupy = [name for name in emulator if name.startswith(("cupy-cuda", "nvidia-cuda"))]
+    with tempfile.TemporaryDirectory() as node, tarfile.open(ARCHIVE) as archive:
+        archive.extractall(node, filter="data")
+        python = Path(node, "env", "bin", "python")
+        run(uv, "venv", "-q", "--python", sys.executable, "env", cwd=node)
+        packages = ["numpy", "scipy", "pandas", "h5py", "pytest", *cupy]
+        run(uv, "pip", "install", "-q", "--python", python, *packages, cwd=node)
+        script = python, Path(node, "xr_backend-gpu", "ci", "gpu_run.py")
+        run(*script, "tests", "-q", "-n0", "-k", "test_nvcomp.py or monthly-mean", cwd=node)
+        run(*script, "bench", "--only", "zstd", "--repeats", "1", "--data", node, cwd=node)
+    print(f"The bundle takes {size:.1f} MiB, and runs the tests and the benchmark")
+
+
+if __name__ == "__main__":
+    main()
