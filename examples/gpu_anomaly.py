@@ -28,7 +28,7 @@ def analyse(field: xr.DataArray) -> xr.Dataset:
     climatology = months.mean()
     anomaly = (months - climatology).drop_vars("month")
     maps = xr.Dataset({"climatology": climatology, "anomaly": anomaly})
-    return maps.weighted(np.cos(np.deg2rad(field[lat]))).mean([lat, lon])
+    return maps.weighted(np.cos(np.deg2rad(field[lat].astype(float)))).mean([lat, lon])
 
 
 def run(store: str | Path, variable: str, prototype: str) -> None:

@@ -81,6 +81,11 @@ def test_groups_are_reduced_on_the_device(store, name, flox, chunks):
         assert_stays_on_the_device(GROUPED[name], store, chunks)
 
 
+@pytest.mark.parametrize("name", ["two-groupers", "monthly-cumsum", "resampled-min-count"])
+def test_loaded_blocks_are_grouped_as_numpys_are(store, name):
+    assert_stays_on_the_device(lambda a: GROUPED[name](a.load()), store, None)
+
+
 @pytest.mark.parametrize("engine", ["flox", "numpy"])
 @pytest.mark.parametrize("method", ["map-reduce", "cohorts"])
 @pytest.mark.parametrize("name", ["first", "last", "mean", "min", "var"])
@@ -134,6 +139,11 @@ def test_the_warning_names_the_function(store, function, named):
         result = field.copy(data=field.data.map_blocks(function, dtype=float)).compute()
     assert len(caught) == 1
     np.testing.assert_allclose(result, function(by_zarr(store).fillna(0).values))
+
+
+def test_a_series_of_integers_warns_too(store):
+    with pytest.warns(RuntimeWarning, match="scipy.interpolate"):
+        open_field(store).count(["time", "lat"]).interp(lon=[1.0])
 
 
 def test_blocks_that_left_can_be_brought_back(store, cupy):

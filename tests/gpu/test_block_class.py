@@ -111,7 +111,13 @@ WITH_AN_OPERAND = {
     "stack": lambda a, b: np.stack((a, np.ones(a.shape))),
     "isin": np.isin,
     "isclose": np.isclose,
-    "broadcast": lambda a, b: [x + 0 for x in np.broadcast_arrays(a, np.asarray(b))],
+    "broadcast": lambda a, b: [x + 0 for x in np.broadcast_arrays(a, b)],
+    "histogram": lambda a, b: (
+        np.histogram(a, 3, (0, 6)) + np.histogram(a, [-1, 1, 9], weights=np.full_like(a, 2))[:1]
+    ),
+    "digitize": lambda a, b: np.digitize(a, [0, 1, 9]),
+    "interp": lambda a, b: np.interp(a, [0, 1, 9], [5, 3, 4]),
+    "real": lambda a, b: setattr(a, "real", b),
     "copyto": np.copyto,
     "assign": lambda a, b: operator.setitem(a, ..., b),
     "like": lambda a, b: np.array(b, "f8", like=a),
@@ -198,6 +204,7 @@ PRODUCTS = {
     "einsum": lambda a, b: np.einsum("...ij,ji->...", a, b, optimize=True),
     "einsum-implicit": lambda a, b: np.einsum("tij,jk", a, b),
     "einsum-three": lambda a, b: np.einsum("tij,ji,i->jt", a, b, b[0], dtype="f8"),
+    "einsum-one": lambda a, b: np.einsum("tij->j", a),
     "einsum-no-sum": lambda a, b: np.einsum("tij,ji->ijt", a, b),
     "mismatch": lambda a, b: a @ b[:1],
 }
@@ -266,6 +273,10 @@ MEMBERS = {
     "searchsorted": lambda a: a[0].searchsorted(1.5),
     "by-own-mask": lambda a: a[a > 2],
     "by-own-places": lambda a: a[:, a.argmax(0)],
+    "overlapping-assignment": lambda a: operator.setitem(a[0], [1, 2, 0], a[0]),
+    "overlapping-put": lambda a: a.put([1, 2, 3], a[0]),
+    "overlapping-at": lambda a: np.add.at(a[1], [1, 2, 0], a[1]),
+    "put-wrapping": lambda a: np.put(a, [7], [1], mode="wrap"),
     "zeros": lambda a: np.zeros((2, 3), like=a),
     "arange": lambda a: np.arange(3, like=a),
     "same": lambda a: np.asarray(a, like=a),

@@ -130,6 +130,16 @@ def test_every_copy_is_counted(block, emulator, name):
     assert [seen.host_to_device_copies, seen.device_to_host_copies] == expected
 
 
+def test_single_values(block):
+    assert (block.item(5), block.item(2, 1), round(block.mean() / 3, 2)) == (5, 9, 1.83)
+
+
+def test_to_host_leaves_a_masked_dask_array_masked(block):
+    masked = xb.to_host(da.ma.masked_equal(da.from_array(VALUES), 3))
+    assert isinstance(masked._meta, np.ma.MaskedArray)
+    assert masked.compute().count() == VALUES.size - 1
+
+
 def test_a_host_view_is_refused(block):
     with pytest.raises(ValueError, match="without a copy"):
         np.asarray(block, copy=False)
@@ -172,6 +182,8 @@ def test_cupys_own_functions_take_blocks(cupy, block):
     np.testing.assert_array_equal(cupy.array([block, block]).get(), [VALUES, VALUES])
     np.testing.assert_array_equal(cupy.asarray([[block.sum(), cupy.max(block)]]).get(), [[66, 11]])
     np.testing.assert_array_equal(cupy.asnumpy(cupy.nanmean(block, 0)), VALUES.mean(0))
+    np.testing.assert_array_equal(cupy.cumsum(block, 0).get(), VALUES.cumsum(0))
+    assert block.argmax(0, None, None, True).shape == (1, 4)
     np.testing.assert_array_equal(cupy.from_dlpack(block).get(), VALUES)
     np.testing.assert_array_equal((block + xb.Mirror(VALUES)).get(), 2 * VALUES)
 

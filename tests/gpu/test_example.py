@@ -37,8 +37,8 @@ def test_the_analysis_gives_numpys_result(cupy, model, request, where):
     result = gpu_anomaly.analyse(field).compute(scheduler=scheduler)
     assert all(isinstance(each.data, cupy.ndarray) for each in result.values())
     result = xb.to_host(result)
-    np.testing.assert_allclose(result.climatology, [means.mean()], rtol=0, atol=1e-6)
-    np.testing.assert_allclose(result.anomaly, means - means.mean(), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(result.climatology, [means.mean()], rtol=0, atol=1e-9)
+    np.testing.assert_allclose(result.anomaly, means - means.mean(), rtol=0, atol=1e-9)
 
 
 @pytest.mark.parametrize("arguments", [[], ["--workers", "2"]], ids=["threads", "cluster"])

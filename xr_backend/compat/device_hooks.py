@@ -1,7 +1,7 @@
 """Places where xarray, flox, Dask and CuPy go past an array's own class.
 
 Each hook acts only on arrays of the class that it is given, and does nothing if the name that it
-needs has gone. tests/gpu/test_analyses.py then fails.
+needs has gone. A test in tests/gpu then fails.
 """
 
 from __future__ import annotations
@@ -53,6 +53,23 @@ def load_for_xarray(kind: type) -> None:
         _wrap("xarray.core.duck_array_ops", name, diverted)
 
 
+def let_xarray_use_flox(kind: type) -> None:
+    """Make xarray group such arrays with flox, as it does NumPy's and Dask's.
+
+    Its own way gives another order of dimensions, and treats empty groups differently. This can go
+    when it asks flox which arrays it takes.
+    https://github.com/pydata/xarray/blob/main/xarray/core/utils.py
+    """
+
+    def diverted(own: Callable[..., Any], obj: Any) -> Any:
+        dataset = obj._to_temp_dataset() if hasattr(obj, "_to_temp_dataset") else obj
+        ours = [name for name, each in dataset.variables.items() if isinstance(each._data, kind)]
+        return own(dataset.drop_vars(ours) if ours else obj)
+
+    for module in ("xarray.core._aggregations", "xarray.core.groupby"):
+        _wrap(module, "contains_only_chunked_or_numpy", diverted)
+
+
 def divert_flox(kind: type, aggregate: Callable[..., Any]) -> None:
     """Have flox reduce the groups of such arrays by `aggregate(own, labels, array, **options)`.
 
@@ -66,7 +83,7 @@ def divert_flox(kind: type, aggregate: Callable[..., Any]) -> None:
         return own(labels, array, **options)
 
     for module in ("flox.core", "flox.scan", "flox.aggregations"):
-        _wrap(module, "generic_aggregate", diverted)
+        _wrap(module, "generic_aggregate", diverted, positional=2)
 
 
 def divert_dask_quantiles(kind: type, nanquantile: Callable[..., Any]) -> None:
@@ -105,8 +122,11 @@ def let_cupy_stack(kind: type) -> None:
     _wrap("cupy._core", "array", diverted)
 
 
-def _wrap(module_name: str, name: str, diverted: Callable[..., Any]) -> None:
-    """Replace a module's function by `diverted`, which gets the original first."""
+def _wrap(module_name: str, name: str, diverted: Callable[..., Any], positional: int = 1) -> None:
+    """Replace a module's function by `diverted`, which gets the original first.
+
+    A call that names the arguments which `diverted` looks at goes to the original.
+    """
     with suppress(ImportError, AttributeError):
         with warnings.catch_warnings(action="ignore"):  # the user did not ask for this import
             module = importlib.import_module(module_name)
@@ -114,6 +134,8 @@ def _wrap(module_name: str, name: str, diverted: Callable[..., Any]) -> None:
 
         @functools.wraps(own)
         def wrapper(*args: Any, **options: Any) -> Any:
+            if len(args) < positional:
+                return own(*args, **options)
             return diverted(own, *args, **options)
 
         setattr(module, name, wrapper)

@@ -22,6 +22,7 @@ dispatch.empty_lookup.register(DeviceArray, DeviceArray)
 
 device_hooks.hide_from_xarray(DeviceArray)
 device_hooks.load_for_xarray(DeviceArray)
+device_hooks.let_xarray_use_flox(DeviceArray)
 device_hooks.divert_flox(DeviceArray, aggregate)
 device_hooks.divert_dask_quantiles(DeviceArray, np.nanquantile)
 device_hooks.let_cupy_stack(DeviceArray)

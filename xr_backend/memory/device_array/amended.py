@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 
 from xr_backend.memory.device_array.calls import Invalid, leaves
+from xr_backend.memory.device_array.operands import shared
 
 
 def angle(z: Any, deg: bool = False) -> Any:
@@ -28,8 +29,8 @@ def clip(
 
 
 def arg(find: Any, a: Any, axis: Any = None, out: Any = None, *more: Any, **options: Any) -> Any:
-    """`find` is CuPy's `argmax` or `argmin`, which gives any of several NaNs and not the first."""
-    places = find(a, axis, *more, out=out, **options)
+    """`find` is CuPy's method `argmax` or `argmin`, which may miss the first of several NaNs."""
+    places = find(a, axis, out, *more, **options)
     if a.dtype.kind == "f":
         gaps, keepdims = cupy.isnan(a), places.ndim == a.ndim
         first = gaps.argmax(axis, keepdims=keepdims)
@@ -53,10 +54,28 @@ def nanarg(find: Any, a: Any, axis: Any = None, *, keepdims: bool = False) -> An
     return find(a, axis, keepdims=keepdims)
 
 
-def astype(a: Any, dtype: Any, order: str = "K", casting: Any = "unsafe", **options: Any) -> Any:
-    if not np.can_cast(a.dtype, dtype, casting):
+def astype(
+    a: Any, dtype: Any, order: str = "K", casting: Any = None, subok: Any = None, copy: bool = True
+) -> Any:
+    if not np.can_cast(a.dtype, dtype, casting or "unsafe"):
         raise TypeError(f"the cast is not {casting}")
-    return a.astype(dtype, order, copy=options.get("copy", True))
+    return a.astype(dtype, order, copy=copy)
+
+
+def broadcast_arrays(*arrays: Any) -> Any:
+    return tuple(
+        cupy.broadcast_arrays(*(shared(np.array(x)) if np.isscalar(x) else x for x in arrays))
+    )
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    """CuPy would count NaN in a bin."""
+    if a.dtype.kind == "f" and (range is not None or not np.isscalar(bins)):
+        known = ~cupy.isnan(a)
+        a, weights = a[known], None if weights is None else weights[known]
+    return cupy.histogram(a, bins, range, density=bool(density), weights=weights)
 
 
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> Any:

@@ -59,6 +59,10 @@ class DeviceArray(cupy.ndarray):
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         return int(self)
 
+    def __round__(self, digits: int | None = None) -> Any:
+        value: Any = self.get()[()]
+        return round(value, digits)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         if copy is False:
             raise ValueError("A block on a GPU cannot become a NumPy array without a copy.")
@@ -76,6 +80,10 @@ class DeviceArray(cupy.ndarray):
         values = plain(self).get(*args, **options)
         tally.add(downloads=int(self.size > 0))
         return values
+
+    def item(self, *place: Any) -> Any:
+        one = self[place] if len(place) > 1 else self.ravel()[place] if place else self
+        return one.get().item()
 
     def set(self, *args: Any, **options: Any) -> None:
         plain(self).set(*args, **options)
@@ -150,6 +158,13 @@ def _reshaping(own: Callable[..., Any]) -> Callable[..., Any]:
     return apply
 
 
+def _part(name: str) -> property:
+    """`real` or `imag`."""
+    own = getattr(cupy.ndarray, name)
+    assign = Operation("Assignment", getattr(np.ndarray, name).__set__, own.__set__, in_place=True)
+    return property(_reshaping(own.__get__), lambda self, x: _run(assign, self, self, x))
+
+
 _ARITHMETIC = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "matmul": np.matmul},
     **{"truediv": np.divide, "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power},
@@ -182,9 +197,7 @@ _RESHAPING = (
 def _define_members() -> None:
     members: dict[str, Any] = {name: _method(name) for name in _METHODS}
     members |= {name: _reshaping(getattr(cupy.ndarray, name)) for name in _RESHAPING}
-    for name in "real", "imag":
-        part = getattr(cupy.ndarray, name)
-        members[name] = property(_reshaping(part.__get__), part.__set__)
+    members |= {name: _part(name) for name in ("real", "imag")}
     for name, ufunc in (_ARITHMETIC | _UNREFLECTED).items():
         for form in ("", "r", "i") if name in _ARITHMETIC else ("",):
             members[f"__{form}{name}__"] = _operator(ufunc, getattr(operator, f"__{name}__"), form)

@@ -77,8 +77,8 @@ def was_converted(block: Any) -> None:
     if task is None:
         entry = _entry([*dropwhile(lambda caller: caller.package != "xarray", callers)])
         asked = entry is None or entry.function.rpartition(".")[2].startswith(_ASKING_FUNCTIONS)
-        selects = block.ndim == 1 and block.dtype.kind != "f"  # labels, by a mask or a count
-        if asked or selects:
+        is_index = block.ndim == 1 and block.dtype.kind != "f"  # a mask or a count, for labels
+        if asked or (is_index and callers[0].package in ("dask", "pandas", "xarray")):
             return
     else:
         entry = next((c for c in reversed(callers) if c.package not in _GO_BETWEENS), None)

@@ -22,7 +22,13 @@ def getitem(array: Any, key: Any) -> Any:
 
 
 def setitem(array: Any, key: Any, values: Any) -> None:
-    array[device_key(key, array.shape)] = values
+    array[device_key(key, array.shape)] = values if is_basic(key) else apart(values, array)
+
+
+def apart(values: Any, target: Any) -> Any:
+    """`values`, copied if a scatter into `target` could overwrite some before they are read."""
+    overlaps = isinstance(values, cupy.ndarray) and cupy.may_share_memory(values, target)
+    return values.copy() if overlaps else values
 
 
 def take(a: Any, indices: Any, axis: int | None = None, out: Any = None) -> Any:
@@ -35,8 +41,12 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     return cupy.take_along_axis(arr, positions(indices, arr.shape, axis), axis)
 
 
-def put(a: Any, ind: Any, v: Any) -> None:
-    a.put(positions(ind, (a.size,), 0), v)
+def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
+    if mode == "raise":
+        ind, mode = positions(ind, (a.size,), 0), "wrap"
+    elif not isinstance(ind := _as_array(ind), cupy.ndarray):
+        ind = shared(ind)
+    a.put(ind, apart(v, a), mode)
 
 
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int) -> None:

@@ -100,7 +100,7 @@ def _contract(
     wide = np.dtype(float if dtype.kind == "f" else np.int64)
     *others, largest = sorted(spread, key=lambda x: x.size)
     times = functools.partial(cupy.multiply, dtype=wide, casting="unsafe")
-    weights = functools.reduce(times, others) if others else wide.type(1)
+    weights = functools.reduce(times, others) if others else cupy.ones((), wide)
     if not summed:
         return times(largest, weights).astype(dtype, copy=False)
     # One axis first: CuPy gives each result one block of threads, and so needs many results.

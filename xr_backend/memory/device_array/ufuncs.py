@@ -14,7 +14,7 @@ from xr_backend.memory.cuda import download
 from xr_backend.memory.device_array import products
 from xr_backend.memory.device_array.arithmetic import CORRECTED
 from xr_backend.memory.device_array.calls import Operation
-from xr_backend.memory.device_array.indexing import device_key
+from xr_backend.memory.device_array.indexing import apart, device_key
 from xr_backend.memory.device_array.segments import JOINS, reduce_runs
 
 _REDUCTIONS = {
@@ -80,7 +80,7 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 def _at(ufunc: np.ufunc, array: Any, key: Any, values: Any) -> None:
     if ufunc is not np.add and array.dtype.kind == "f":
         raise NotImplementedError("CuPy's treats NaN differently")
-    _counterpart(ufunc).at(array, device_key(key, array.shape), values)
+    _counterpart(ufunc).at(array, device_key(key, array.shape), apart(values, array))
 
 
 def _reduce(
