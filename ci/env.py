@@ -119,7 +119,9 @@ def set_up(uv, name, lowest, cuda):
         run(uv, "venv", "-q", "--clear", "--python", python, venv)
     project = ["-q", "--python", venv / "bin" / "python", "--extra", "distributed"]
     wanted = ["-e", ".", "-r", PYPROJECT, "--group", name, *device_packages(name, cuda)]
-    if name == "bench":  # or a late import may be compiled while the clock runs
+    # Or a late import may be compiled while the clock runs, and where Python may not write
+    # bytecode, each process that a test starts compiles all that it imports.
+    if name in ("bench", "test"):
         wanted.append("--compile-bytecode")
     if lowest:
         # Only our own bounds are held down: the test tools are as new as those allow.

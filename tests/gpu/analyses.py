@@ -156,7 +156,10 @@ ON_DEVICE = {
 
 # With flox and without.
 GROUPED = {
-    **each("monthly", lambda a: (a / 280).groupby("time.month"), REDUCTIONS),
+    **each(
+        "monthly", lambda a: (a / 280).groupby("time.month"), sorted({*REDUCTIONS} - {"median"})
+    ),
+    "monthly-median": lambda a: whole(a, "time").groupby("time.month").median(),
     **each("resampled", lambda a: a.resample(time="90D"), ("count", "max", "mean", "std", "sum")),
     **each("warm-seasons", lambda a: (a > 265).groupby("time.season"), ("all", "any", "sum")),
     "monthly-anomaly": lambda a: a.groupby("time.month") - a.groupby("time.month").mean(),

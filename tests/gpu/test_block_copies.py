@@ -87,6 +87,14 @@ def test_writing_to_a_result_spoils_no_kept_operand(block, make):
     np.testing.assert_array_equal((block + VALUES).get(), 2 * VALUES)
 
 
+@pytest.mark.filterwarnings("ignore:.* ran on the host")
+def test_a_host_array_that_is_written_to_is_no_operand(block):
+    target = np.zeros(VALUES.shape)
+    np.copyto(dst=target, src=block)
+    np.testing.assert_array_equal(target, VALUES)
+    np.testing.assert_array_equal((block + np.zeros(VALUES.shape)).get(), VALUES)
+
+
 def test_kept_operands_are_bounded(block, operands, monkeypatch):
     monkeypatch.setattr(operands, "MAX_BYTES", 2 * VALUES.nbytes)
     with xb.counters() as counted:

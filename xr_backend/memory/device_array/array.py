@@ -161,7 +161,7 @@ def _reshaping(own: Callable[..., Any]) -> Callable[..., Any]:
 def _part(name: str) -> property:
     """`real` or `imag`."""
     own = getattr(cupy.ndarray, name)
-    assign = Operation("Assignment", getattr(np.ndarray, name).__set__, own.__set__, in_place=True)
+    assign = Operation("Assignment", getattr(np.ndarray, name).__set__, own.__set__, ("a",), True)
     return property(_reshaping(own.__get__), lambda self, x: _run(assign, self, self, x))
 
 

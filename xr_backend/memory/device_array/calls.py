@@ -48,12 +48,13 @@ class Operation:
     on_host: Callable[..., Any]
     on_device: Callable[..., Any] | None  # takes and gives CuPy's own class
     parameters: tuple[str, ...] = ()  # the names of the first positional ones
-    in_place: bool = False  # whether it writes to its first argument
+    in_place: bool = False  # whether it writes to its first parameter
 
     def run(self, device: Any, args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         """The result, which is one of the arguments wherever NumPy's would be."""
         named = [*zip(chain(self.parameters, repeat("")), args, strict=False), *options.items()]
-        targets = [*leaves([args[: self.in_place], [x for name, x in named if name == "out"]])]
+        written = ("out", *self.parameters[: self.in_place])
+        targets = [*leaves([x for name, x in named if name in written])]
         with device:
             try:
                 if self.on_device is None:
@@ -121,11 +122,8 @@ class _ToDevice:
     def _operand(self, value: Any) -> Any:
         if isinstance(value, list | tuple | range):
             if any(x is None or _is_array(x) for x in leaves(value)):
-                return (
-                    [*map(self._operand, value)]
-                    if type(value) is list
-                    else (*map(self._operand, value),)
-                )
+                items = [*map(self._operand, value)]
+                return tuple(items) if isinstance(value, tuple) else items
         elif not isinstance(value, HOST_ARRAYS):
             return self._view(value)
         values = np.asanyarray(value)

@@ -16,7 +16,6 @@ from xr_backend.memory.device_array.calls import Operation
 
 Function = Callable[..., Any]
 
-
 _QUANTILES = np.quantile, np.nanquantile, np.percentile, np.nanpercentile
 # Those that CuPy lacks, or does otherwise than NumPy. None sends one to the host.
 _OWN: dict[Function, Function | None] = {
@@ -47,11 +46,9 @@ _OWN: dict[Function, Function | None] = {
     **dict.fromkeys((np.convolve, np.correlate, np.polymul)),
 }
 _OWN_METHODS = {
-    "astype": amended.astype,
-    **{
-        name: _OWN[getattr(np, name)] for name in ("argmax", "argmin", "clip", "dot", "put", "take")
-    },
+    f.__name__: _OWN[f] for f in (np.argmax, np.argmin, np.clip, np.dot, np.put, np.take)
 }
+_OWN_METHODS["astype"] = amended.astype
 _IN_PLACE = {np.copyto, np.fill_diagonal, np.place, np.put, np.put_along_axis, np.putmask}
 _IN_PLACE_METHODS = {"fill", "partition", "put", "sort"}
 
@@ -61,7 +58,8 @@ _PARAMETERS = {
     "concatenate": ("arrays", "axis", "out", "dtype"),
     "dot": ("a", "b", "out"),
     "empty_like": ("prototype", "dtype", "order", "subok", "shape"),
-    "fill": (),
+    "copyto": ("dst",),
+    **dict.fromkeys(("fill", "putmask"), ("a",)),
     "ravel_multi_index": ("multi_index", "dims"),
     "unravel_index": ("indices", "shape"),
     **dict.fromkeys(("empty", "zeros"), ("shape", "dtype")),

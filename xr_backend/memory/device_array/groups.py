@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,8 @@ def aggregate(own: Callable[..., Any], labels: Any, array: Any, **options: Any) 
     name, labels = options["func"], np.asarray(labels)
     if name == "identity":
         return array
-    if (
-        labels.size
-        and array.dtype.kind in "biuf"
-        and options.get("axis", -1) in (-1, array.ndim - 1)
-    ):
+    along_last = options.get("axis", -1) in (-1, array.ndim - 1)
+    if labels.size and array.dtype.kind in "biuf" and along_last:
         with array.device:
             if (result := _Groups(labels).aggregate(array, **options)) is not None:
                 return result
@@ -62,9 +60,7 @@ class _Groups:
         if (found := self._reduce(func, array, dtype, options)) is None:
             return None
         if func in ("nanmax", "nanmin", "nanfirst", "nanlast") and fill_value is not None:
-            found = (
-                np.where(np.isnan(found), fill_value, found) if found.dtype.kind == "f" else found
-            )
+            found = _filled(found, fill_value)
         found = found.astype(dtype or found.dtype, copy=False)
         size = self._labels[-1] + 1 if size is None else size
         if size == len(self._labels):
@@ -86,22 +82,18 @@ class _Groups:
             total = self._reduce(name.replace("mean", "sum"), array, float, {})
             return total / (self._reduce("nanlen", array, None, {}) if skips else self._lengths)
         if stem in ("first", "last"):
-            places = np.arange(array.shape[-1])
-            if skips:  # a group of NaN alone gives a place that holds one
-                places = (
-                    np.where(np.isnan(array), len(places) * (1 if stem == "first" else -1), 0)
-                    + places
-                )
-            else:
-                places = np.broadcast_to(np.asarray(places, like=array), array.shape)
-            places = self._join("minimum" if stem == "first" else "maximum", places)
-            return np.take_along_axis(array, places % array.shape[-1], -1)
+            return self._end(array, stem == "first", skips)
         if stem in _BY_NUMPY:
-            each = (
-                getattr(np, name)(array[..., rows], axis=-1, **options) for rows in self._each()
-            )
-            return np.stack([*each], -1)
+            reduce = partial(getattr(np, name), axis=-1, **options)
+            return np.stack([reduce(array[..., rows]) for rows in self._each()], -1)
         return None
+
+    def _end(self, array: Any, first: bool, skips: bool) -> Any:
+        """Each group's first or last value. If it `skips`, a NaN lies beyond the others."""
+        length = array.shape[-1]
+        beyond = np.isnan(array) * ((length if first else -length) * skips)
+        places = self._join("minimum" if first else "maximum", beyond + np.arange(length))
+        return np.take_along_axis(array, places % length, -1)
 
     def _scan(self, name: str, array: Any, dtype: Any) -> Any:
         result = np.empty_like(array, dtype)
@@ -124,5 +116,5 @@ class _Groups:
         return np.split(self._rows, np.cumsum(self._lengths)[:-1])
 
 
-def _filled(array: Any, gap: int) -> Any:
+def _filled(array: Any, gap: Any) -> Any:
     return np.where(np.isnan(array), gap, array) if array.dtype.kind == "f" else array
