@@ -2,6 +2,8 @@
 
 import copy
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
@@ -184,6 +186,25 @@ def test_every_way_to_the_device_gives_the_class(cupy, block, packed):
     ]
     assert {type(each) for each in blocks} == {type(block)}
     assert blocks[0].data.ptr == plain.data.ptr
+
+
+FIRST_USE = """
+import pickle, sys, threading
+from concurrent.futures import ThreadPoolExecutor
+import tests.device
+import numpy as np, xr_backend as xb, xr_backend.api.transfer
+
+message, start = sys.stdin.buffer.read(), threading.Barrier(4)
+ways = [lambda: pickle.loads(message), lambda: xb.to_device(np.ones(2))] * 2
+with ThreadPoolExecutor(4) as pool:
+    print(len({type(x) for x in pool.map(lambda way: (start.wait(), way())[1], ways)}))
+"""
+
+
+def test_threads_of_a_new_process_make_and_unpickle_blocks_at_once(block, pytestconfig):
+    command, message = [sys.executable, "-c", FIRST_USE], pickle.dumps(block)
+    done = subprocess.run(command, input=message, cwd=pytestconfig.rootpath, capture_output=True)
+    assert done.stdout.split() == [b"1"], done.stderr.decode()
 
 
 def test_cupys_own_functions_take_blocks(cupy, block):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +23,7 @@ class CuPyPrototype(BuiltinPrototype):
     def empty(self, shape: tuple[int, ...], dtype: np.dtype, order: Order = "C") -> Any:
         dtype = device_dtype(dtype)
         with allocating(self.device, shape, dtype):
-            from xr_backend.memory.device_array import DeviceArray
+            from xr_backend.memory.device_array.array import DeviceArray
 
             return DeviceArray(shape, dtype, order=order)
 
@@ -37,9 +39,22 @@ class CuPyPrototype(BuiltinPrototype):
     def to_host(self, block: Any) -> NDArray[Any]:
         return download(block)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickle, (self.device,)
+
 
 def as_block(array: Any) -> Any:
     """A CuPy array as one of the prototype's blocks, in the same memory."""
-    from xr_backend.memory.device_array import adopt
+    from xr_backend.memory.device_array.array import adopt
 
     return adopt(array)
+
+
+def _unpickle(device: int | None) -> CuPyPrototype:
+    """A worker imports the class of blocks here, in the thread that unpickles all its tasks.
+
+    A task's own thread could deadlock with that one, if both were importing flox.
+    """
+    with suppress(ImportError):  # a scheduler needs no CuPy
+        importlib.import_module("xr_backend.memory.device_array.array")
+    return CuPyPrototype(device)

@@ -16,6 +16,7 @@ from xr_backend.memory.cuda import allocating, download, plain, upload
 from xr_backend.memory.device_array import departures, functions, indexing, ufuncs
 from xr_backend.memory.device_array.calls import HOST_ARRAYS, Operation, leaves, nested
 from xr_backend.memory.device_array.digest import digest
+from xr_backend.memory.device_array.registration import register
 from xr_backend.memory.prototype import order_of
 
 _GET = Operation("Indexing", operator.getitem, indexing.getitem, ("a", "key"))
@@ -208,3 +209,4 @@ def _define_members() -> None:
 
 
 _define_members()
+register(DeviceArray)

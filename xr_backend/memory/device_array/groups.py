@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xr_backend.memory.cuda import plain
-from xr_backend.memory.device_array.array import adopt
+from xr_backend.memory.cuda import is_on_device, plain
 from xr_backend.memory.device_array.calls import Operation
 from xr_backend.memory.device_array.segments import reduce_runs
 
@@ -34,7 +33,8 @@ def aggregate(own: Callable[..., Any], labels: Any, array: Any, **options: Any) 
             if (result := _Groups(labels).aggregate(array, **options)) is not None:
                 return result
     on_host = Operation(f"flox's {name}", lambda values: own(labels, values, **options), None)
-    return adopt(on_host.run(array.device, (array,), {}))
+    result = on_host.run(array.device, (array,), {})
+    return result.view(type=type(array)) if is_on_device(result) else result
 
 
 class _Groups:
@@ -110,7 +110,8 @@ class _Groups:
     def _join(self, ufunc: str, array: Any, dtype: Any = None) -> Any:
         wanted = dtype if ufunc in ("add", "multiply") else None
         dtype = getattr(np, ufunc).reduce(np.zeros(1, array.dtype), dtype=wanted).dtype
-        return adopt(reduce_runs(ufunc, plain(array), -1, self._rows, self._lengths, dtype))
+        joined = reduce_runs(ufunc, plain(array), -1, self._rows, self._lengths, dtype)
+        return joined.view(type=type(array))
 
     def _each(self) -> list[Any]:
         return np.split(self._rows, np.cumsum(self._lengths)[:-1])
