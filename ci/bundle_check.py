@@ -5,21 +5,17 @@ them all. Run it with `ci/job.sh bundle`.
 """
 
 import os
-import subprocess
 import sys
 import tarfile
 import tempfile
 import tomllib
 from pathlib import Path
 
+from install_check import run
+
 ROOT = Path(__file__).resolve().parent.parent
 ARCHIVE = ROOT / "build" / "gpu-bundle.tar"
 MAX_MIB = 60
-
-
-def run(*command, cwd):
-    if subprocess.run(command, cwd=cwd, check=False).returncode:
-        sys.exit("Failed: " + " ".join(map(str, command)))
 
 
 def main():

@@ -99,6 +99,7 @@ def device_packages(name, cuda):
     """Return the arguments that install CuPy for the real GPU, or for the emulated one."""
     if cuda and cuda >= 12:
         extra = ["--extra", f"cuda{min(cuda, 13)}"]
+        # Only the GPU benchmark groups with flox, so it is not in the group "bench".
         return [*extra, "flox"] if name == "bench" else extra
     if name == "test" and (platform.system(), platform.machine()) == ("Linux", "x86_64"):
         return ["--group", "emulator"]

@@ -24,8 +24,9 @@ def blocks(name, languages):
     [pytest.param(name, marks=MARKS.get(name, ())) for name in PAGES if blocks(name, "python")],
 )
 def test_code_blocks_run(name, tmp_path, monkeypatch, request):
-    for package in ("jax", "matplotlib"):
-        pytest.importorskip(package)
+    if name == "gpu.md":  # the GPU bundle runs this page, and carries neither
+        pytest.importorskip("jax")
+        pytest.importorskip("matplotlib")
     store = tmp_path / "era.zarr"
     cases.write_climate(store)
     monkeypatch.chdir(tmp_path)

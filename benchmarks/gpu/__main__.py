@@ -23,7 +23,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import sys
 import tempfile
 import time
@@ -34,6 +33,7 @@ from typing import Any
 
 from zarr.codecs import GzipCodec, ZstdCodec
 
+from xr_backend.arrays.threads import CORES
 from xr_backend.errors import DeviceError
 from xr_backend.memory import nvcomp
 from xr_backend.memory.cuda import load_cupy
@@ -108,7 +108,7 @@ def main(emulated: bool = False) -> int:
     report: dict[str, Any] = {
         "gpu": gpu,
         "emulated": emulated,
-        "cores": os.cpu_count(),
+        "cores": CORES,
         "versions": {
             "cupy": cupy.__version__,
             **{n: version(n) for n in ("dask", "xarray", "zarr")},

@@ -98,9 +98,10 @@ def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
         return array
     if prototype == NUMPY and not fits_device(array.dtype):
         return array
-    meta = prototype.empty((0,) * max(array.ndim, 1), array.dtype)
     if prototype == NUMPY and not is_on_device(array._meta):
         meta = array._meta  # which may be masked
+    else:  # without an axis it would hold a value, and Dask would download that to name it
+        meta = prototype.empty((0,) * max(array.ndim, 1), array.dtype)
     if isinstance(array, SourceArray) and (stored := array.with_prototype(prototype)) is not None:
         return stored
     return array.map_blocks(_move_block, prototype, meta=meta)

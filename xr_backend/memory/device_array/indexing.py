@@ -8,6 +8,7 @@ import cupy
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from xr_backend.memory.device_array.calls import leaves
 from xr_backend.memory.device_array.operands import shared
 
 
@@ -95,10 +96,7 @@ def device_key(key: Any, shape: tuple[int, ...]) -> tuple[Any, ...]:
 
 
 def _as_array(indices: Any) -> Any:
-    first = indices
-    while isinstance(first, list | tuple) and first:
-        first = first[0]
-    if isinstance(first, cupy.ndarray):
+    if isinstance(next(leaves(indices), None), cupy.ndarray):
         return cupy.asarray(indices)
     array = np.asarray(indices)
     return array if array.size or array is indices else array.astype(np.intp)
