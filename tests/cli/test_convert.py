@@ -13,9 +13,9 @@ import xarray as xr
 import zarr
 
 import xr_backend as xb
-from tests.writing.oracles import PACKED, assert_stored, files, weather
-from xr_backend.arrays.writing import layout
+from tests.write.oracles import PACKED, assert_stored, files, weather
 from xr_backend.cli.main import main
+from xr_backend.write.plan import layout
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

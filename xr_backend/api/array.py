@@ -13,7 +13,6 @@ from xr_backend.arrays.hierarchy import ArrayNode, open_node
 from xr_backend.arrays.keys import numpy_selection
 from xr_backend.arrays.source import Source
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.writing.values import Writer, on_host
 from xr_backend.errors import NotFoundError, UnsupportedError
 from xr_backend.location import Location
 from xr_backend.memory.mirror import Mirror
@@ -21,6 +20,7 @@ from xr_backend.memory.prototype import NUMPY
 from xr_backend.memory.resolve import resolve_prototype
 from xr_backend.options import Options
 from xr_backend.stores.resolve import open_store
+from xr_backend.write.shards.writer import Writer, on_host
 
 if TYPE_CHECKING:
     import dask.array

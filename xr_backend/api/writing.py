@@ -9,14 +9,15 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xr_backend.api.array import Array
-from xr_backend.arrays.writing import layout, tree
-from xr_backend.arrays.writing.change import Change
-from xr_backend.arrays.writing.values import Writer
 from xr_backend.format.create import array_document
 from xr_backend.location import Location
 from xr_backend.options import Options
 from xr_backend.stores.keys import as_path
 from xr_backend.stores.resolve import open_store
+from xr_backend.write.commit.change import Change
+from xr_backend.write.encode.attributes import as_json
+from xr_backend.write.plan import layout
+from xr_backend.write.shards.writer import Writer
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -61,7 +62,7 @@ def create_array(
             codecs=codecs,
             fill_value=fill_value,
             dims=dims,
-            attrs=tree.as_json(attrs or {}),
+            attrs=as_json(attrs or {}),
             limits=options.limits,
         )
         change = Change(opened, options, consolidate=False)
@@ -93,8 +94,8 @@ def to_zarr(
     The keywords mean what they do in `xarray.Dataset.to_zarr`, and blocks may be on a GPU. With
     `compute=False`, the metadata is written now, and computing the result writes the Dask arrays.
     """
-    from xr_backend.engine.writing.request import Request
-    from xr_backend.engine.writing.saving import save
+    from xr_backend.write.request import Request
+    from xr_backend.write.save import save
 
     request = Request.of(mode, region, append_dim, compute, safe_chunks, write_empty_chunks)
     options = Options.resolve(prototype="numpy")

@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xr_backend.api.writing import to_zarr
-    from xr_backend.engine.writing.conversion import Conversion
+    from xr_backend.write.convert.conversion import Conversion
 
     for source in args.sources:
         check_options(source, args.source_options, "--source-options")

@@ -7,7 +7,7 @@ import xarray as xr
 import zarr
 
 import xr_backend as xb
-from tests.writing.oracles import LAYOUT, PACKED, assert_stored, files, weather
+from tests.write.oracles import LAYOUT, PACKED, assert_stored, files, weather
 from xr_backend.stores.local import LocalStore
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -13,10 +13,10 @@ import pytest
 import xarray as xr
 
 import xr_backend as xb
-from tests.writing.oracles import LAYOUT, PACKED, assert_stored, files, weather
-from xr_backend.arrays.writing import staging
+from tests.write.oracles import LAYOUT, PACKED, assert_stored, files, weather
 from xr_backend.stores.local import LocalStore
 from xr_backend.stores.mappings import MappingStore
+from xr_backend.write.commit import staging
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

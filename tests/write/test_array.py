@@ -12,8 +12,9 @@ import zarr
 import xr_backend as xb
 from tests import cases
 from tests.cases import assert_same_bits, choose
-from tests.writing.oracles import by_tensorstore, files
-from xr_backend.arrays.writing import layout, values
+from tests.write.oracles import by_tensorstore, files
+from xr_backend.write.plan import layout
+from xr_backend.write.shards import writer as values
 
 STACKED = [
     {"name": "transpose", "configuration": {"order": [1, 0]}},

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import json
 from collections.abc import Collection, Mapping
-from typing import Any
-
-import numpy as np
 
 from xr_backend.arrays.documents import Documents, join
-from xr_backend.arrays.writing import journal
-from xr_backend.errors import MetadataError
 from xr_backend.format.create import group_document
-from xr_backend.format.documents import Json, brief
+from xr_backend.format.documents import Json
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
+from xr_backend.write.commit import journal
 
 _SUMMARY = "consolidated_metadata"
 _UNFINISHED = "unfinished_write"
@@ -32,28 +28,6 @@ def ancestors(path: str) -> list[str]:
 
 def is_under(path: str, top: str) -> bool:
     return not top or f"{path}/".startswith(f"{top}/")
-
-
-def as_json(attrs: Mapping[Any, Any]) -> Json:
-    """Attributes as plain JSON values."""
-    result = {}
-    for name, value in attrs.items():
-        try:
-            if not isinstance(name, str):
-                raise TypeError
-            result[name] = json.loads(json.dumps(value, default=_plain))
-        except (TypeError, ValueError):
-            raise MetadataError(
-                f"The attribute {name!r} cannot be stored: {brief(value)}. Names must be strings, "
-                "and values numbers, strings, or lists and dicts of those. Convert or remove it."
-            ) from None
-    return result
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "mM":
-        return value.tolist()
-    raise TypeError
 
 
 def publish(

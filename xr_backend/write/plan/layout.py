@@ -13,6 +13,7 @@ Shape = tuple[int, ...]
 
 CHUNK_BYTES = 2**20
 SHARD_BYTES = 64 * 2**20
+_FOLLOWED_BYTES = 8 * 2**20
 _CHUNKS_IN_SHARD = 2**14  # so that an index has at most 256 KiB
 
 
@@ -33,18 +34,41 @@ def lengths(value: Any, what: str, shape: Shape | None = None) -> Shape:
 
 
 def choose(
-    shape: Shape, itemsize: int, chunks: Shape | None, block: Shape, *, grow: bool = True
+    shape: Shape,
+    itemsize: int,
+    chunks: Shape | None,
+    block: Shape,
+    *,
+    grow: bool = True,
+    follow: bool = False,
+    shard_bytes: int = SHARD_BYTES,
 ) -> tuple[Shape, Shape]:
     """Chunks, unless they are given, and shards, for values that arrive in blocks.
 
-    Where it can be, a shard is a part of one block or, with `grow`, several whole ones.
+    Where it can be, a shard is a part of one block or, with `grow`, several whole ones. With
+    `follow`, a block is the chunk, unless it is too large for one.
     """
+    items = max(1, shard_bytes // itemsize)
+    if chunks is None and follow and all(block):
+        if math.prod(block) * itemsize <= min(_FOLLOWED_BYTES, shard_bytes):
+            chunks = block
+        elif math.prod(spanned := _spanned(shape, block)) * itemsize <= CHUNK_BYTES:
+            # As for time series: what a block spans stays whole in each chunk.
+            rest, part = (tuple(map(operator.floordiv, box, spanned)) for box in (shape, block))
+            wide = itemsize * math.prod(spanned)
+            found = choose(rest, wide, None, part, grow=grow, shard_bytes=shard_bytes)
+            chunks, shards = (tuple(map(operator.mul, box, spanned)) for box in found)
+            return chunks, shards
     if chunks is None:
-        block = fit(shape, (1,) * len(shape), block, SHARD_BYTES // itemsize, grow=grow)
+        block = fit(shape, (1,) * len(shape), block, items, grow=grow)
         chunks = split(block, itemsize, [b < n for b, n in zip(block, shape, strict=True)])
         return chunks, tuple(c * -(-b // c) for b, c in zip(block, chunks, strict=True))
-    items = min(SHARD_BYTES // itemsize, _CHUNKS_IN_SHARD * math.prod(chunks))
+    items = min(items, _CHUNKS_IN_SHARD * math.prod(chunks))
     return chunks, fit(shape, chunks, block, items, grow=grow)
+
+
+def _spanned(shape: Shape, block: Shape) -> Shape:
+    return tuple(n if b >= n else 1 for n, b in zip(shape, block, strict=True))
 
 
 def fit(shape: Shape, unit: Shape, block: Shape, items: int, *, grow: bool = True) -> Shape:

@@ -1,6 +1,6 @@
 """Stores that earlier releases wrote. They are never written again.
 
-To add this release's: `python -m tests.writing.test_releases`.
+To add this release's: `python -m tests.write.test_releases`.
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 
 import xr_backend as xb
-from tests.writing.oracles import assert_stored
+from tests.write.oracles import assert_stored
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 ENCODING = {

@@ -14,15 +14,15 @@ from xarray.core.indexing import ExplicitlyIndexed
 
 from xr_backend.arrays import threads
 from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.writing import layout
-from xr_backend.arrays.writing.values import Writer, on_host
 from xr_backend.engine.lazy import wrappers
 from xr_backend.engine.variable import with_prototype
-from xr_backend.graph import writing
 from xr_backend.graph.array import SourceArray
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.memory.prototype import NUMPY
 from xr_backend.stores.base import Store
+from xr_backend.write.plan import layout
+from xr_backend.write.run import graph as writing
+from xr_backend.write.shards.writer import Writer, on_host
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,10 +18,10 @@ from numpy.typing import NDArray
 
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.threads import CORES
-from xr_backend.arrays.writing.values import Writer, on_host
 from xr_backend.format.grid import Axis
 from xr_backend.graph.chunks import Chunks
 from xr_backend.graph.tasks import task_width
+from xr_backend.write.shards.writer import Writer, on_host
 
 
 def aligned(chunks: Chunks, shards: Sequence[Axis], start: Sequence[int]) -> Chunks:

@@ -12,7 +12,7 @@ import zarr
 import xr_backend as xb
 from tests import cases
 from tests.cases import assert_same_bits, choose
-from tests.writing.oracles import PACKED, assert_stored, files, weather
+from tests.write.oracles import PACKED, assert_stored, files, weather
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

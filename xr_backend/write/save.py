@@ -10,21 +10,23 @@ from dask.delayed import Delayed
 from xarray import DataArray, Dataset, DataTree, Variable, conventions
 
 from xr_backend.arrays.documents import join
-from xr_backend.arrays.writing import tree
-from xr_backend.arrays.writing.change import Change, only_v3
-from xr_backend.arrays.writing.values import Writer
 from xr_backend.engine.members import bounds_names
-from xr_backend.engine.writing import cf, jobs, sources, storage
-from xr_backend.engine.writing.existing import Existing, Region, box_of, check_whole_shards
-from xr_backend.engine.writing.jobs import Job
-from xr_backend.engine.writing.request import Request
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.format.consolidated import is_name
 from xr_backend.format.create import group_document
-from xr_backend.graph.writing import postponed
 from xr_backend.location import Location
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
+from xr_backend.write.commit.change import Change, only_v3
+from xr_backend.write.encode import cf, storage
+from xr_backend.write.encode.attributes import as_json
+from xr_backend.write.plan import layout, shapes, sources
+from xr_backend.write.plan.existing import Existing, Region, box_of, check_whole_shards
+from xr_backend.write.request import Request
+from xr_backend.write.run import jobs
+from xr_backend.write.run.graph import postponed
+from xr_backend.write.run.jobs import Job
+from xr_backend.write.shards.writer import Writer
 
 _REPLACE = "To replace it, pass mode='w', or --overwrite to convert."
 
@@ -104,13 +106,14 @@ class _Plan:
         if mode != "r+":
             self._describe_group(path, old, attrs)
         sizes = self._sizes(dataset, old)
-        blocks = None if self.request.compute else _blocks(dataset)
+        shaper = shapes.Shaper.of(
+            dataset, template=not self.request.compute, shard_bytes=layout.SHARD_BYTES
+        )
         for name, variable in variables.items():
             with Location(variable=join(path, name)):
                 if name not in old.arrays:
                     _check_new(variable, sizes, mode)
-                    template = None if name in dataset.xindexes else blocks
-                    self._create(join(path, name), variable, template)
+                    self._create(join(path, name), variable, shaper)
                 elif name in encoding:
                     raise MetadataError("It exists already, so encoding= cannot apply to it.")
                 else:
@@ -133,7 +136,7 @@ class _Plan:
         if old.node is None and self.request.mode in ("a", "a-"):
             self.change.check_parents(path)
         before = document.get("attributes") or {}
-        attrs = before | tree.as_json(attrs)
+        attrs = before | as_json(attrs)
         if isinstance(listed := before.get("coordinates"), str):
             names = f"{listed} {attrs['coordinates']}".split()
             attrs["coordinates"] = " ".join(dict.fromkeys(names))
@@ -158,9 +161,12 @@ class _Plan:
             raise MetadataError(f"The stored lengths of {dim!r} differ: {lengths}. Resize them.")
         return old.sizes | {dim: old.sizes.get(dim, 0) + dataset.sizes[dim]}
 
-    def _create(self, path: str, variable: Variable, blocks: Mapping | None) -> None:
+    def _create(self, path: str, variable: Variable, shaper: shapes.Shaper) -> None:
         encoded = cf.encode_new(path, variable)
-        self.change.add(path, storage.document(encoded, blocks, self.change.options.limits))
+        sizes = shaper.shapes(
+            path.rpartition("/")[2], encoded.variable, max(1, encoded.pack.dtype.itemsize)
+        )
+        self.change.add(path, storage.document(encoded, *sizes, self.change.options.limits))
         self.change.claim(path, overwrite=None, remedy="Give the variable another name.")
         writer = Writer(self.change.array(path), self.request.write_empty_chunks, encoded.pack)
         self._add(Job(encoded.variable, writer, list(map(range, variable.shape))))
@@ -208,7 +214,11 @@ def _variables(dataset: Dataset, encoding: Mapping) -> tuple[dict[str, Variable]
     for name, variable in variables.items():
         with Location(variable=name):
             storage.check_keys(encoding.get(name, {}))
-        variable.encoding = encoding[name] if name in encoding else storage.inherited(variable)
+        variable.encoding = (
+            encoding[name]
+            if name in encoding
+            else storage.inherited(variable) | shapes.inherited(variable)
+        )
     for variable in list(variables.values()):  # CF has bounds in the units of their times
         lent = cf.timing(variable.encoding)
         for name in bounds_names([variable.attrs, variable.encoding]) & variables.keys():

@@ -1,21 +1,20 @@
-"""The document of a new variable: its chunks, shards, codecs and fill value."""
+"""The document of a new variable: its codecs and fill value."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from xarray import Variable
 
-from xr_backend.arrays.writing import layout, tree
-from xr_backend.arrays.writing.layout import Shape
-from xr_backend.engine.writing import cf
 from xr_backend.errors import MetadataError
 from xr_backend.format import dtypes
 from xr_backend.format.create import DEFAULT_CODECS, array_document
 from xr_backend.format.documents import Json
 from xr_backend.options import Limits
+from xr_backend.write.encode import cf
+from xr_backend.write.encode.attributes import as_json
 
 _KEYS = {"chunks", "shards", "filters", "serializer", "compressors", "fill_value"}
 _IGNORED = {"preferred_chunks", "source", "original_shape", "coordinates"}
@@ -36,14 +35,6 @@ def inherited(variable: Variable) -> dict[str, Any]:
     """
     encoding = variable.encoding
     kept = {key: encoding[key] for key in cf.KEYS | {"coordinates"} if key in encoding}
-    read_as = list(encoding.get("preferred_chunks") or variable.dims)
-    if sorted(map(str, read_as)) == sorted(map(str, variable.dims)):
-        for key in ("chunks", "shards"):
-            sizes = encoding.get(key)
-            if np.ndim(np.array(sizes, object)) == 1 and len(sizes or ()) == variable.ndim:
-                if not all(isinstance(size, int | np.integer) for size in sizes or ()):
-                    return kept
-                kept[key] = tuple(encoding[key][read_as.index(dim)] for dim in variable.dims)
     compressors = [_entry(codec) for codec in _listed(encoding.get("compressors"))]
     if compressors := [entry for entry in compressors if entry.get("name") in _PORTABLE]:
         kept["compressors"] = [_for_any_type(entry) for entry in compressors]
@@ -52,35 +43,12 @@ def inherited(variable: Variable) -> dict[str, Any]:
     return kept
 
 
-def shapes(
-    variable: Variable, itemsize: int, blocks: Mapping[Hashable, int] | None = None
-) -> tuple[Shape, Shape | None]:
-    """Chunks and shards. Each of a template's `blocks` is whole shards, to be written by itself."""
-    shape, encoding = variable.shape, variable.encoding
-    if not shape:
-        return (), None
-    chunks, shards = (
-        None if encoding.get(key) in (None, "auto") else layout.lengths(encoding[key], key, shape)
-        for key in ("chunks", "shards")
-    )
-    if shards is not None:
-        return chunks or layout.split(shards, itemsize, [True] * len(shape)), shards
-    block = tuple(map(max, variable.chunks)) if variable.chunks else shape
-    block = tuple(map((blocks or {}).get, variable.dims, block))
-    chunks, shards = layout.choose(shape, itemsize, chunks, block, grow=blocks is None)
-    return chunks, None if encoding.get("shards", "auto") is None else shards
-
-
-def document(encoded: cf.Encoded, blocks: Mapping[Hashable, int] | None, limits: Limits) -> Json:
+def document(
+    encoded: cf.Encoded, chunks: Sequence[int], shards: Sequence[int] | None, limits: Limits
+) -> Json:
     variable, dtype = encoded.variable, encoded.pack.dtype
     if not all(isinstance(dim, str) for dim in variable.dims):
         raise MetadataError(f"Dimension names must be strings, not {variable.dims}. Rename them.")
-    chunks, shards = shapes(variable, max(1, dtype.itemsize), blocks)
-    if shards and any(s % c for s, c in zip(shards, chunks, strict=True)):
-        raise MetadataError(
-            f"Shards of {shards} are not a whole number of chunks of {chunks}. Make each side of "
-            "a shard a multiple of the chunk's."
-        )
     return array_document(
         variable.shape,
         dtype,
@@ -89,7 +57,7 @@ def document(encoded: cf.Encoded, blocks: Mapping[Hashable, int] | None, limits:
         codecs=_codecs(variable.encoding),
         fill_value=_fill_value(encoded),
         dims=list(map(str, variable.dims)),
-        attrs=tree.as_json(variable.attrs),
+        attrs=as_json(variable.attrs),
         limits=limits,
     )
 

@@ -16,10 +16,11 @@ from xr_backend.arrays.decoders import HostDecoder
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.writing import locks, tiles
-from xr_backend.arrays.writing.shards import Chunks, ShardFile
 from xr_backend.memory.cuda import download, is_on_device
 from xr_backend.memory.prototype import NUMPY, Prototype
+from xr_backend.write.commit import locks
+from xr_backend.write.shards import tiles
+from xr_backend.write.shards.shard import Chunks, ShardFile
 
 _TILE_BYTES = 2**20
 

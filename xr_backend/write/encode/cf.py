@@ -16,9 +16,9 @@ from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 from xarray.coding import strings
 from xarray.core.common import contains_cftime_datetimes
 
-from xr_backend.engine.writing.packing import Pack
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.format import dtypes
+from xr_backend.write.encode.packing import Pack
 
 _MASKING = ("_FillValue", "missing_value")
 _SCALING = ("scale_factor", "add_offset")

@@ -6,7 +6,7 @@ import glob
 import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,11 @@ import numpy as np
 import xarray as xr
 
 from xr_backend.engine.entrypoint import Entrypoint
-from xr_backend.engine.writing import cf, storage
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.stores.urls import is_url
+from xr_backend.write.encode import cf
+from xr_backend.write.plan import layout
+from xr_backend.write.plan.shapes import Shaper
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ class Conversion:
             encoding["chunks"], encoding["shards"] = zip(*pairs, strict=True)
         sized = xr.Variable(variable.dims, np.broadcast_to(0, variable.shape), None, encoding)
         itemsize = max(1, np.dtype(encoding.get("dtype", variable.dtype)).itemsize)
-        encoding["chunks"], encoding["shards"] = storage.shapes(sized, itemsize)
+        shaper = Shaper(frozenset(), frozenset(), None, layout.SHARD_BYTES)
+        with suppress(MetadataError):  # which to_zarr raises too, naming the variable
+            encoding["chunks"], encoding["shards"] = shaper.shapes("", sized, itemsize)
         return encoding
 
     def _joined(self, trees: list[xr.DataTree]) -> xr.DataTree:

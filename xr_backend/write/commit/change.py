@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from xr_backend.arrays import threads
 from xr_backend.arrays.documents import Documents, join
 from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.writing import journal, locks, tree
-from xr_backend.arrays.writing.staging import Staging
 from xr_backend.errors import StoreError, UnsupportedError, XrBackendError
 from xr_backend.format import v3
 from xr_backend.format.consolidated import is_name
@@ -22,6 +20,8 @@ from xr_backend.options import Options
 from xr_backend.stores.base import Absent, Store
 from xr_backend.stores.keys import METADATA, as_prefix
 from xr_backend.stores.local import LocalStore
+from xr_backend.write.commit import journal, locks, tree
+from xr_backend.write.commit.staging import Staging
 
 _CHUNK_KEY = re.compile(r"(.*/)?c(/[0-9]+)*")
 

@@ -1,1 +1,0 @@
-"""Writing: values into shards, and changes to a store's hierarchy."""

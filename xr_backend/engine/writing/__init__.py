@@ -1,1 +1,0 @@
-"""Saving xarray's objects."""

@@ -1,0 +1,1 @@
+"""Making a write show, whole or not at all, beside other writers."""

@@ -1,0 +1,1 @@
+"""Opening and joining what `xr-backend convert` copies."""

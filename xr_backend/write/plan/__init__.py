@@ -1,0 +1,1 @@
+"""What a write is to do, checked against the store. Nothing here changes a byte."""

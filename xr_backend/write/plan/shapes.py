@@ -1,0 +1,136 @@
+"""The chunks and shards of a new variable: given, inherited, set by `.chunk()`, or chosen."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from xarray import Dataset, Variable
+
+from xr_backend.engine.members import bounds_names
+from xr_backend.errors import MetadataError
+from xr_backend.write.encode.cf import is_time
+from xr_backend.write.plan import layout
+from xr_backend.write.plan.layout import Shape
+
+_LABEL_ROOM = 2**16  # steps in a chunk of labels: seven years of hours
+_LABEL_BYTES = 2**20
+_STEP_ROOM_BYTES = 2**16  # in a chunk of values that begin as one small step
+
+
+def inherited(variable: Variable) -> dict[str, Any]:
+    """The chunks and shards that a variable was read with, if they still apply."""
+    encoding = variable.encoding
+    if not (preferred := encoding.get("preferred_chunks")):
+        read_as, kept = list(variable.dims), {}
+    elif _was_rechunked(variable):
+        return {}
+    else:
+        read_as, kept = list(preferred), {"preferred_chunks": preferred}
+    if sorted(map(str, read_as)) == sorted(map(str, variable.dims)):
+        for key in ("chunks", "shards"):
+            sizes = encoding.get(key)
+            if np.ndim(np.array(sizes, object)) == 1 and len(sizes or ()) == variable.ndim:
+                if not all(isinstance(size, int | np.integer) for size in sizes or ()):
+                    break
+                kept[key] = tuple(encoding[key][read_as.index(dim)] for dim in variable.dims)
+    return kept
+
+
+def _was_rechunked(variable: Variable) -> bool:
+    """Whether it has even blocks of other sizes than it was opened with. Slices leave uneven."""
+    preferred = variable.encoding["preferred_chunks"]
+    for dim, sizes in variable.chunksizes.items():
+        opened = preferred.get(dim)
+        even = len(set(sizes[:-1])) <= 1 and sizes[-1] <= sizes[0]
+        if isinstance(opened, int) and even and sizes[0] != min(opened, sum(sizes)):
+            return True
+    return False
+
+
+@dataclass(frozen=True)
+class Shaper:
+    """What the variables of one dataset have in common."""
+
+    labels: frozenset[Hashable]  # the variables that are read at open, along a dim that may grow
+    times: frozenset[Hashable]  # the dims
+    template: Mapping[Hashable, int] | None  # the blocks that other processes will fill
+    shard_bytes: int
+
+    @classmethod
+    def of(cls, dataset: Dataset, *, template: bool, shard_bytes: int) -> Shaper:
+        variables, indexes = dataset.variables, set(dataset.xindexes)
+        timed = {name for name, variable in variables.items() if _holds_times(variable)}
+        times = (timed | {"time"}) & set(dataset.dims)
+        leading = {v.dims[0] for name, v in variables.items() if v.dims and name not in indexes}
+        bounds = bounds_names([n for v in variables.values() for n in (v.attrs, v.encoding)])
+        others = {
+            name
+            for name in (timed | bounds) & variables.keys()
+            if times.intersection(variables[name].dims[:1]) and not template
+        }
+        blocks = {
+            dim: max(sizes) for v in variables.values() for dim, sizes in v.chunksizes.items()
+        }
+        labels = {name for name in indexes if set(variables[name].dims) <= times | leading} | others
+        return cls(frozenset(labels), frozenset(times), blocks if template else None, shard_bytes)
+
+    def shapes(self, name: str, variable: Variable, itemsize: int) -> tuple[Shape, Shape | None]:
+        shape, encoding = variable.shape, variable.encoding
+        if not shape:
+            return (), None
+        chunks, shards = (
+            None if _is_open(encoding.get(key)) else layout.lengths(encoding[key], key, shape)
+            for key in ("chunks", "shards")
+        )
+        row = itemsize * math.prod(shape[1:])
+        is_label = name in self.labels and row * _LABEL_ROOM <= 8 * _LABEL_BYTES
+        if is_label and ("preferred_chunks" in encoding or not (chunks or shards)):
+            chunks = shards = _with_room(shape, min(_LABEL_ROOM, _LABEL_BYTES // max(1, row)))
+        elif shards is None:
+            chunks, shards = self._chosen(variable, itemsize, chunks)
+        elif chunks is None:
+            chunks = layout.split(shards, itemsize, [True] * len(shape))
+        if any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
+            raise MetadataError(
+                f"Shards of {shards} are not a whole number of chunks of {chunks}. Make each side "
+                "of a shard a multiple of the chunk's."
+            )
+        return chunks, None if encoding.get("shards", "auto") is None else shards
+
+    def _chosen(
+        self, variable: Variable, itemsize: int, chunks: Shape | None
+    ) -> tuple[Shape, Shape]:
+        shape, encoding = variable.shape, variable.encoding
+        free = any(isinstance(encoding.get(key), str) for key in ("chunks", "shards"))
+        blocked = variable.chunks is not None and not free
+        block = tuple(map(max, variable.chunks or ())) if blocked else shape
+        block = tuple(map((self.template or {}).get, variable.dims, block))
+        step = itemsize * math.prod(shape)
+        if chunks is None and shape[0] == 1 and 0 < 2 * step <= _STEP_ROOM_BYTES:
+            if variable.dims[0] in self.times and block == shape and self.template is None:
+                chunks = (_STEP_ROOM_BYTES // step, *shape[1:])
+        return layout.choose(
+            shape,
+            itemsize,
+            chunks,
+            block,
+            grow=self.template is None,
+            follow=blocked and "preferred_chunks" not in encoding,
+            shard_bytes=self.shard_bytes,
+        )
+
+
+def _is_open(sizes: Any) -> bool:
+    return sizes is None or (isinstance(sizes, str) and sizes == "auto")
+
+
+def _with_room(shape: Shape, steps: int) -> Shape:
+    return (steps, *(max(1, n) for n in shape[1:]))
+
+
+def _holds_times(variable: Variable) -> bool:
+    return is_time(variable) or " since " in str(variable.attrs.get("units"))

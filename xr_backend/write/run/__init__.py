@@ -1,0 +1,1 @@
+"""Getting values from where they are to their shards: Dask graphs and rechunking."""
