@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 __all__ = [
+    "ConflictError",
     "CorruptDataError",
     "DeviceError",
     "LimitError",
@@ -55,6 +56,10 @@ class LimitError(XrBackendError, ValueError):
 
 class StoreError(XrBackendError, OSError):
     """The file system or the service failed, or refused."""
+
+
+class ConflictError(StoreError):
+    """Another writer has changed the store, or holds the part of it that a write needs."""
 
 
 class DeviceError(XrBackendError, RuntimeError):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 import dask.config
@@ -51,6 +51,16 @@ class Remote:
 
 
 @dataclass(frozen=True)
+class Write:
+    """How writes are made."""
+
+    flush: bool = True  # whether local files reach the disk before the metadata that names them
+    memory: int = 0  # bytes of blocks in one process; 0 follows Dask's array.chunk-size
+    temp_store: Any = None  # where rechunking keeps its values between passes
+    wait: float = 600.0  # seconds to wait for another writer
+
+
+@dataclass(frozen=True)
 class Options:
     prototype: Any = "numpy"
     unpack_dtype: Literal["float32", "float64"] | None = None
@@ -61,12 +71,20 @@ class Options:
     key_separator: Literal[".", "/"] | None = None  # overrides what v2 metadata says
     limits: Limits = Limits()
     remote: Remote = Remote()
+    write: Write = Write()
 
     @classmethod
     def resolve(cls, **keywords: Any) -> Options:
         """The options for an open that was given `keywords`, where None means not given."""
         values = _underscored(dask.config.get("xr_backend", None) or {}) | _given(keywords)
         return _build(cls, values, "")
+
+    @classmethod
+    def for_writing(cls, **keywords: Any) -> Options:
+        """With these settings of `write`. A write reads raw values, to the host."""
+        options = cls.resolve(prototype="numpy", missing_chunks="fill")
+        given = {name: _parse(name, value) for name, value in _given(keywords).items()}
+        return replace(options, write=replace(options.write, **given))
 
 
 _CHOICES = {
@@ -76,8 +94,9 @@ _CHOICES = {
     "decompress": ("host", "device"),
     "key_separator": (".", "/"),
     "forbidden_is_missing": (False, True),
+    "flush": (False, True),
 }
-_SECTIONS = {"limits": Limits, "remote": Remote}
+_SECTIONS = {"limits": Limits, "remote": Remote, "write": Write}
 
 
 def _given(keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -97,7 +116,7 @@ def _build(kind: type, values: dict[str, Any], prefix: str) -> Any:
 
 
 def _parse(name: str, value: Any) -> Any:
-    if name == "prototype":
+    if name in ("prototype", "temp_store"):
         return value
     if name in _SECTIONS:
         return _build(_SECTIONS[name], _underscored(value), f"{name}.")
@@ -108,7 +127,7 @@ def _parse(name: str, value: Any) -> Any:
             raise ValueError(f"{name} must be one of {_CHOICES[name]}, not {value!r}.")
         return value
     try:
-        number = float(value) if name in ("timeout", "deadline") else parse_bytes(value)
+        number = float(value) if name in ("timeout", "deadline", "wait") else parse_bytes(value)
     except (AttributeError, TypeError, ValueError, OverflowError):
         number = -1
     if not number >= 0 or isinstance(value, bool):

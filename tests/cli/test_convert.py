@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tracemalloc
+import warnings
 from pathlib import Path
 
 import dask
@@ -15,7 +16,7 @@ import zarr
 import xr_backend as xb
 from tests.write.oracles import PACKED, assert_stored, files, weather
 from xr_backend.cli.main import main
-from xr_backend.write.plan import layout
+from xr_backend.write.convert import opening
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -93,9 +94,39 @@ def test_a_zarr_store_with_groups(tmp_path, zarr_format):
     assert found["a/b/u"].encoding["shards"] == (12,)
 
 
+def test_a_variable_that_zarr_cannot_store_is_named(netcdf, tmp_path, capsys):
+    import netCDF4
+
+    with netCDF4.Dataset(netcdf, "a") as file:
+        file.createVariable("ragged", file.createVLType("i4", "list"), ("lat",))
+    assert convert(netcdf, tmp_path / "s") == 2
+    assert f"'ragged' of {str(netcdf)!r}" in capsys.readouterr().err
+
+
+def test_a_file_that_does_not_open_is_named(netcdf, tmp_path, capsys):
+    (tmp_path / "b.nc").write_bytes(netcdf.read_bytes()[:100])
+    assert convert(tmp_path / "*.nc", tmp_path / "s") == 2
+    assert f"cannot open {str(tmp_path / 'b.nc')!r}" in capsys.readouterr().err
+
+
+def test_what_is_left_out_is_named_with_its_file(netcdf, tmp_path, monkeypatch, capsys):
+    def open_groups(*args, real=xr.open_groups, **kwargs):
+        warnings.warn("variable 'blob' has unsupported datatype, skipping", stacklevel=1)
+        groups = real(*args, **kwargs)
+        groups["/"].t.attrs["phase"] = 1j
+        return groups
+
+    monkeypatch.setattr(xr, "open_groups", open_groups)
+    with warnings.catch_warnings(action="always", category=UserWarning):
+        assert convert(netcdf, tmp_path / "s") == 0
+    lines = [line for line in capsys.readouterr().err.splitlines() if str(netcdf) in line]
+    assert "'blob'" in lines[0]
+    assert "'phase' of 't'" in lines[1]
+
+
 @pytest.mark.parametrize("count", [1, 8])
-def test_memory_is_bounded_by_the_shards(tmp_path, monkeypatch, count):
-    monkeypatch.setattr(layout, "SHARD_BYTES", 2**20)
+def test_memory_stays_within_the_budget(tmp_path, monkeypatch, count):
+    monkeypatch.setattr(opening, "BLOCK_BYTES", 2**20)
     values = np.arange(2**23, dtype="f4").reshape(64, 256, 512)
     ds = xr.Dataset({"v": (("t", "y", "x"), values)}, {"t": np.arange(64)})
     for n, steps in enumerate(np.split(np.arange(64), count)):
@@ -103,12 +134,14 @@ def test_memory_is_bounded_by_the_shards(tmp_path, monkeypatch, count):
     tracemalloc.start()
     try:
         with dask.config.set(num_workers=2):
-            assert convert(tmp_path / "*.nc", tmp_path / "s", "--shards", "y=8") == 0
+            flags = "--shards", "y=8", "--memory", "8MB", "--temp-store", tmp_path / "temp"
+            assert convert(tmp_path / "*.nc", tmp_path / "s", *flags) == 0
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
     assert peak < values.nbytes / 2
     assert np.array_equal(xb.open_array(tmp_path / "s", "v")[:], values)
+    assert not files(tmp_path / "temp")
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from tests import cases
 from tests.cases import assert_same_bits, choose
 from tests.write.oracles import by_tensorstore, files
 from xr_backend.write.plan import layout
-from xr_backend.write.shards import writer as values
+from xr_backend.write.shards import patch
 
 STACKED = [
     {"name": "transpose", "configuration": {"order": [1, 0]}},
@@ -35,7 +35,7 @@ def random_write(rng, array, model):
 @pytest.mark.parametrize("seed", range(64))
 def test_random_writes_to_any_store_agree_with_numpy(tmp_path, monkeypatch, seed):
     rng = np.random.default_rng(seed)
-    monkeypatch.setattr(values, "_TILE_BYTES", choose(rng, [1, 200, 2**20]))
+    monkeypatch.setattr(patch, "TILE_BYTES", choose(rng, [1, 200, 2**20]))
     oracle = cases.write_random_store(tmp_path, rng)
     model = np.array(oracle[...], oracle.dtype.newbyteorder("="))
     array = xb.open_array(tmp_path, "v", mode="r+", write_empty_chunks=bool(seed % 2))
@@ -142,14 +142,16 @@ def test_nested_shards(tmp_path):
 
 
 def test_a_partial_write_decodes_only_the_chunks_that_it_cuts(tmp_path):
-    array = xb.create_array(tmp_path, shape=(18, 20), dtype="i4", chunks=5, shards=20)
+    array = xb.create_array(tmp_path, shape=(20, 20), dtype="i4", chunks=5, shards=20)
+    array[:] = 0
     with xb.counters() as whole:
         array[:] = 1
     with xb.counters() as covering:
         array[15:, :10] = 2
     with xb.counters() as cutting:
         array[3:10, :5] = 3
-    assert (whole.requests, covering.chunks_decoded, cutting.chunks_decoded) == (0, 0, 1)
+    assert whole.bytes_read == (tmp_path / "zarr.json").stat().st_size
+    assert (covering.chunks_decoded, cutting.chunks_decoded) == (0, 1)
 
 
 def test_chunks_of_fill_are_stored_unless_asked_otherwise(tmp_path):
@@ -195,8 +197,9 @@ def test_dask_stores_into_an_array_and_is_taken_as_a_value(tmp_path):
     assert array[:].tolist() == [1] * 5 + list(range(5, 30))
 
 
-def test_a_damaged_shard_is_replaced_whole_but_not_patched(tmp_path):
-    array = xb.create_array(tmp_path, shape=8, dtype="i4", chunks=2, shards=8)
+@pytest.mark.parametrize("length", [8, 5])
+def test_a_damaged_shard_is_replaced_whole_but_not_patched(tmp_path, length):
+    array = xb.create_array(tmp_path, shape=length, dtype="i4", chunks=2, shards=8)
     array[:] = 1
     (tmp_path / "c/0").write_bytes(b"junk" * 40)
     with pytest.raises(xb.errors.CorruptDataError, match="c/0"):
@@ -204,6 +207,14 @@ def test_a_damaged_shard_is_replaced_whole_but_not_patched(tmp_path):
     assert (tmp_path / "c/0").read_bytes() == b"junk" * 40
     array[:] = 3
     assert (array[:] == 3).all()
+
+
+def test_a_damaged_chunk_at_the_edge_is_repaired_by_writing_it(tmp_path):
+    array = xb.create_array(tmp_path, shape=5, dtype="i4", chunks=3)
+    array[:] = 1
+    (tmp_path / "c/1").write_bytes(b"junk" * 4)
+    array[3:] = 2
+    assert array[:].tolist() == [1, 1, 1, 2, 2]
 
 
 def test_bad_writes_change_nothing(tmp_path):

@@ -1,5 +1,11 @@
 """Modes, groups, regions and appends, on each kind of store and block."""
 
+import importlib.util
+import inspect
+import subprocess
+import sys
+import threading
+
 import dask
 import numpy as np
 import pytest
@@ -25,7 +31,7 @@ def test_each_shard_is_written_once_and_never_read(tmp_path, monkeypatch, blocks
     monkeypatch.setattr(LocalStore, "_put", lambda *args: (written.append(args[1]), put(*args)))
     with xb.counters() as counted:
         assert xb.to_zarr(weather().chunk(blocks), tmp_path, encoding={"t": LAYOUT}) is None
-    shards = [key for key in written if key.startswith("t/c/")]
+    shards = [key.partition("/t/c/")[2] for key in written if "/t/c/" in key]
     assert (len(shards), len(set(shards)), counted.chunks_decoded) == (12, 12, 0)
     assert_stored(tmp_path, weather())
 
@@ -49,9 +55,10 @@ def test_modes(saved):
 
 @pytest.mark.parametrize("mode", ["a", "a-"])
 def test_appends_are_xarrays(saved, tmp_path, mode):
-    weather().to_zarr(tmp_path / "theirs")
+    xb.to_zarr(xr.Dataset({"mask": 0}), saved, mode="a")
+    weather().assign(mask=0).to_zarr(tmp_path / "theirs")
     for days, start in [(3, "2020-02-01"), (0, "2020-03-01"), (6, "2020-04-01")]:
-        more = weather(days, start).assign_coords(lat=np.arange(9.0) + days)
+        more = weather(days, start).assign(mask=days)
         xb.to_zarr(more.chunk(time=2), saved, append_dim="time", mode=mode)
         more.to_zarr(tmp_path / "theirs", append_dim="time", mode=mode)
     assert_stored(saved, xr.load_dataset(tmp_path / "theirs", engine="zarr"))
@@ -77,7 +84,11 @@ def test_appends_are_xarrays(saved, tmp_path, mode):
         (lambda ds: ds.rename(t="zarr.json"), {"mode": "w"}, "does not allow"),
         (lambda ds: ds.assign_attrs(a=object()), {"mode": "w"}, "attribute 'a'"),
         (lambda ds: ds.stack(z=["time", "lat"]), {"mode": "w"}, "MultiIndex"),
-        (lambda ds: ds.isel(time=slice(2, 8)), {"region": "auto"}, "splits the shard at 0:4"),
+        (lambda ds: ds, {"mode": "w", "zarr_format": 2}, "only Zarr v3"),
+        (lambda ds: ds, {"mode": "r+", "zarr_format": 2}, "no group"),
+        (lambda ds: ds, {"mode": "w", "chunkmanager_store_kwargs": {"regions": 1}}, "regions"),
+        (lambda ds: ds, {"mode": "w", "memory": "much"}, "memory must be"),
+        (lambda ds: ds.rename(t=".writes"), {"mode": "w"}, "does not allow"),
         (lambda ds: ds.isel(time=[0, 2]), {"region": "auto"}, "side by side"),
         (lambda ds: ds.assign_coords(lat=ds.lat + 1), {"region": "auto"}, "Not all values"),
         (lambda ds: ds, {"region": {"time": slice(0, 4)}}, "has length 12, but 4"),
@@ -97,11 +108,58 @@ def test_regions(saved):
     for part, keywords in [
         ({"time": slice(4, 8)}, {"region": {"time": slice(4, 8)}}),
         ({"time": slice(8, 12), "lat": slice(6, 9)}, {"region": "auto"}),
-        ({"time": slice(1, 7)}, {"region": {"time": "auto"}, "safe_chunks": False}),
+        ({"time": slice(1, 7)}, {"region": {"time": "auto"}}),
     ]:
         expected.t[part] += 1
         xb.to_zarr(expected.isel(part).chunk(time=1), saved, **keywords)
         assert_stored(saved, expected)
+
+
+def test_keywords_of_xarray(tmp_path):
+    tree = xr.DataTree.from_dict({"/": weather(), "/a": xr.Dataset({"u": ("lat", np.arange(9))})})
+    ran_in = set()
+    tree["t"] = tree.t.chunk(time=4).map_blocks(lambda t: ran_in.add(threading.get_ident()) or t)
+    keywords = {"zarr_format": 3, "align_chunks": True, "write_empty_chunks": None}
+    keywords["chunkmanager_store_kwargs"] = {"scheduler": "synchronous", "lock": False}
+    xb.to_zarr(tree, tmp_path, consolidated=False, write_inherited_coords=True, **keywords)
+    assert ran_in == {threading.get_ident()}
+    assert "consolidated_metadata" not in (tmp_path / "zarr.json").read_text()
+    assert "lat" in zarr.open_group(tmp_path / "a")
+    xb.to_zarr(xr.Dataset(), tmp_path, mode="a", consolidated=True)
+    xb.to_zarr(xr.Dataset({"v": 1}), tmp_path, mode="a", consolidated=False)
+    assert_stored(tmp_path, weather().assign(v=1))
+
+
+def test_every_keyword_of_xarray_is_taken():
+    ours = inspect.signature(xb.to_zarr).parameters.keys() | {"self", "kwargs"}
+    for theirs in (xr.Dataset.to_zarr, xr.DataArray.to_zarr, xr.DataTree.to_zarr):
+        assert inspect.signature(theirs).parameters.keys() <= ours
+
+
+@pytest.mark.parametrize("compute", [True, False])
+def test_arrays_of_the_dask_array_package(tmp_path, compute):
+    script = f"""
+import pathlib, sys, dask, dask_array as da, dask_array.xarray, numpy as np, xarray as xr
+import xr_backend as xb
+dask_array.xarray.register()
+store, stored = pathlib.Path(sys.argv[1]), []
+def note(block):
+    stored.append(len(list(store.glob("rows/c/*"))))
+    return block
+values = da.arange(4096.0, chunks=512).reshape(64, 64)
+rows = values.map_blocks(note, dtype="f8", meta=np.empty((0, 0)))
+ds = xr.Dataset({{"rows": (("y", "x"), rows), "columns": (("y", "x"), values.rechunk((64, 4)))}})
+with dask.config.set(scheduler="synchronous"):
+    later = xb.to_zarr(ds, store, memory="16kB", compute={compute})
+    assert {compute} or not stored
+    later is None or later.compute()
+assert 0 < max(stored), "all blocks were computed before any was stored"
+"""
+    if not importlib.util.find_spec("dask_array"):
+        pytest.skip("needs dask-array")
+    subprocess.run([sys.executable, "-c", script, tmp_path], check=True)
+    values = ("y", "x"), np.arange(4096.0).reshape(64, 64)
+    assert_stored(tmp_path, xr.Dataset({"rows": values, "columns": values}))
 
 
 def test_a_template_is_filled_by_computing(tmp_path):
@@ -146,7 +204,7 @@ def test_groups_and_trees(tmp_path):
     xb.to_zarr(child + 2, tmp_path, group="/a", mode="w")
     tree["e/f"], tree["a"] = xr.DataTree(child + 1), xr.DataTree(child + 2)
     part = tree.isel(time=slice(3, 5)) * 2
-    xb.to_zarr(part, tmp_path, region="auto", safe_chunks=False)
+    xb.to_zarr(part, tmp_path, region="auto")
     xb.to_zarr(tree.isel(time=[0]), tmp_path, append_dim="time")
     for engine in ("zarr", "xr_backend"):
         for consolidated in (True, False):

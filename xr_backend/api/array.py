@@ -20,6 +20,7 @@ from xr_backend.memory.prototype import NUMPY
 from xr_backend.memory.resolve import resolve_prototype
 from xr_backend.options import Options
 from xr_backend.stores.resolve import open_store
+from xr_backend.write.arrays import assign
 from xr_backend.write.shards.writer import Writer, on_host
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ class Array:
             raise ValueError(
                 f"Values of shape {values.shape} cannot be broadcast to {selection.shape}."
             ) from None
-        self._writer.write(selection, values)
+        assign(self._writer, selection, values)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -187,4 +188,5 @@ def open_array(
                 "or open it with xr_backend.open_zarr."
             )
         stored = StoredArray(opened, node.path, node.meta, options)
-        return Array(stored, Writer(stored, write_empty_chunks) if mode == "r+" else None)
+        writer = Writer(stored, stored.meta.shape, write_empty_chunks)
+        return Array(stored, writer if mode == "r+" else None)

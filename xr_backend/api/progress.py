@@ -9,13 +9,21 @@ from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
 
+def can_show() -> bool:
+    return _screen().is_terminal
+
+
+def _screen() -> Console:
+    return Console(stderr=True, markup=False, emoji=False, highlight=False)
+
+
 @contextmanager
-def progress(title: str, *, show: bool = True) -> Iterator[Callable[[int, int], None]]:
-    """A bar on stderr, if that is a terminal. Call it with the work done and the total.
+def progress_bar(title: str, *, show: bool = True) -> Iterator[Callable[[int, int], None]]:
+    """A bar on stderr, if that is a terminal. It gives what takes the work done and the total.
 
     `title` is our own wording, never a store's.
     """
-    screen = Console(stderr=True, markup=False, emoji=False, highlight=False)
+    screen = _screen()
     columns = *Progress.get_default_columns(), TimeElapsedColumn()
     if not (show and screen.is_terminal):  # some releases of rich end a disabled bar with a newline
         yield lambda done, total: None

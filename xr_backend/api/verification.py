@@ -12,7 +12,7 @@ from typing import Any
 
 from xarray import Variable, conventions
 
-from xr_backend.api.progress import progress as progress_bar
+from xr_backend.api.progress import progress_bar
 from xr_backend.arrays import threads
 from xr_backend.arrays.checking.chunks import ShardCheck, cells, has_checksums
 from xr_backend.arrays.checking.findings import Finding, in_order

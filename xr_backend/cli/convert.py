@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
-from dask.callbacks import Callback
-
-from xr_backend.api.progress import progress
+from xr_backend.api.progress import can_show, progress_bar
 from xr_backend.cli.arguments import check_options, json_object
 from xr_backend.cli.terminal import console, text
+from xr_backend.options import Options
 from xr_backend.stores.redact import public_url
 
 _CODECS: dict[str, tuple[str, dict[str, Any]]] = {  # what each calls its level, and its defaults
@@ -28,6 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--chunks", **sizes, help="as in time=24,lat=90; -1, or no mention, is a whole dimension")
     add("--shards", **sizes, help="likewise; each must be a multiple of its chunk")
     add("--codec", type=_codec, help="zstd (the default), gzip, blosc or none; or as in zstd:9")
+    add(
+        "--concat-dim",
+        metavar="DIM",
+        help="join the sources in the order given, along this dimension, scalar or new name",
+    )
+    add("--memory", metavar="SIZE", help="the most that blocks may take at once, as in 2GB")
+    add("--temp-store", metavar="PLACE", help="a folder or URL for rechunking's temporary store")
     add("--overwrite", action="store_true", help="replace TARGET if it is a Zarr store")
     for side in ("source", "target"):
         add(
@@ -39,30 +45,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from xr_backend.api.writing import to_zarr
     from xr_backend.write.convert.conversion import Conversion
+    from xr_backend.write.request import Request
+    from xr_backend.write.save import save
 
     for source in args.sources:
         check_options(source, args.source_options, "--source-options")
     check_options(args.target, args.target_options, "--target-options")
-    conversion = Conversion(args.chunks, args.shards, args.codec)
-    with conversion.opened(args.sources, args.target, args.source_options) as (tree, encoding):
-        with progress("Converting") as show, _counting(show):
-            mode: Any = "w" if args.overwrite else "w-"
-            to_zarr(
-                tree, args.target, mode=mode, encoding=encoding, storage_options=args.target_options
-            )
-        count = sum(map(len, encoding.values()))
+    options = Options.for_writing(memory=args.memory, temp_store=args.temp_store)
+    request = Request("w" if args.overwrite else "w-", progress=can_show())
+    conversion = Conversion(args.chunks, args.shards, args.codec, args.concat_dim)
+    with conversion.opened(args.sources, args.target, args.source_options) as groups:
+        bar = partial(progress_bar, "Converting")
+        save(groups, args.target, "", request, options, args.target_options, bar)
+        count = sum(len(dataset.variables) for dataset, _ in groups.values())
     console().print(text(f"Wrote {count} arrays to {public_url(args.target)}"), soft_wrap=True)
     return 0
-
-
-def _counting(show: Callable[[int, int], None]) -> Callback:
-    def after_task(key: Any, result: Any, graph: Any, state: Mapping[str, Any], _: Any) -> None:
-        done = len(state["finished"])
-        show(done, done + sum(len(state[name]) for name in ("ready", "waiting", "running")))
-
-    return Callback(posttask=after_task)
 
 
 def _sizes(value: str) -> dict[str, int]:

@@ -3,20 +3,29 @@
 from __future__ import annotations
 
 import os
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Self
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, Self
 
 import numpy as np
 
 from xr_backend.errors import StoreError, UnsupportedError
-from xr_backend.stores.keys import as_path, checked
+from xr_backend.options import Options
+from xr_backend.stores.keys import as_path, as_prefix, checked
+from xr_backend.stores.locks import thread_lock
 
 Allocate = Callable[[int], memoryview]
 """Given a size, returns that many writable, page-aligned bytes for a store to read into."""
 
-Parts = Sequence[bytes | bytearray | memoryview]
+Parts = Iterable[bytes | bytearray | memoryview]
 """The content of an object, as flat pieces that follow one another."""
+
+_FLUSHED_AT_ONCE = 16  # a file system commits them together
+
+UNTOLD = "untold"
+"""The tag of every object in a store that cannot tell its versions apart."""
 
 
 def allocate_plain(size: int) -> memoryview:
@@ -126,6 +135,12 @@ class Store(ABC):
     home: int | None = None
     """For a store in memory, the one process whose writes count; 0 in a pickled copy."""
 
+    flushes: bool = False
+    """Whether a put waits for a disk."""
+
+    takes_any_key: bool = True
+    """False where only Zarr's own objects can be put, or none can be listed or removed."""
+
     @abstractmethod
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         """A reader of `key`, at no cost in requests. It may raise `Absent` or `Changed` at once."""
@@ -149,15 +164,76 @@ class Store(ABC):
         self.check_writable()
         self._put(checked(key), parts)
 
-    def delete(self, key: str) -> None:
-        """Remove an object, if it is there."""
+    def get(self, key: str) -> memoryview | None:
+        """All of an object, or None if it is not there."""
+        try:
+            with self.open(key) as reader:
+                return reader.read_all(sys.maxsize)
+        except Absent:
+            return None
+
+    def delete(self, *keys: str) -> None:
+        """Remove objects, if they are there."""
         self.check_writable()
-        self._delete([checked(key)])
+        self._delete(list(map(checked, keys)))
 
     def delete_tree(self, path: str) -> None:
         """Remove everything under the folder `path`. This is not atomic."""
         self.check_writable()
         self._delete_tree(as_path(path))
+
+    def copy(self, source: str, key: str) -> None:
+        if (data := self.get(source)) is None:
+            raise Changed(f"{source!r} was removed before it could be copied.")
+        self.put(key, [data])
+
+    def prune(self, path: str) -> None:
+        """Remove the folder `path`, if the store has folders and it holds no object."""
+        if as_prefix(path) and not any(self.keys(path)):
+            self.delete_tree(path)
+
+    def flush(self, keys: Iterable[str]) -> None:  # noqa: B027 - most stores have done so already
+        """Make what was put at these keys, or removed from them, outlast a power cut."""
+
+    def volatile(self) -> Store:
+        """The same store, for objects that need not outlast a power cut."""
+        return self
+
+    # To change an object that others may change too: within `exclusive`, take its `tag`, read it,
+    # and call `put_if` or `move_if`. A store has a lock or conditions, and the other does nothing.
+
+    def arbitrates(self, path: str = "") -> bool:
+        """Whether, under `path`, those steps keep out other processes as well as threads."""
+        return self.home is not None
+
+    def exclusive(self, key: str) -> AbstractContextManager[Any]:
+        return thread_lock(self.place(key))
+
+    def tag(self, key: str) -> Hashable | None:
+        """What tells this version of the object from others; None if there is no object."""
+        try:
+            with self.open(key) as reader:
+                reader.stat()
+        except Absent:
+            return None
+        return UNTOLD
+
+    def put_if(self, key: str, parts: Parts, tag: Hashable | None) -> Hashable:
+        """As `put`, and gives the new tag. Raises `Changed` if the object's is not `tag`."""
+        self.put(key, parts)
+        return UNTOLD
+
+    def move_if(self, source: str, key: str, tag: Hashable | None) -> Hashable:
+        """As `put_if`, with the content of `source`, which may or may not remain."""
+        if (data := self.get(source)) is None:
+            raise StoreError(f"{source!r} was removed before it could be moved.")
+        return self.put_if(key, [data], tag)
+
+    def at_once(self, options: Options, *, putting: bool = False) -> int:
+        """How many small objects are worth asking for, or `putting`, side by side."""
+        if self.remote:
+            return max(1, options.remote.concurrency)
+        return _FLUSHED_AT_ONCE if putting and self.flushes else 1
 
     def check_writable(self) -> None:
         if self.home not in (None, os.getpid()):

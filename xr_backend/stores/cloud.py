@@ -44,6 +44,8 @@ class BucketStore(ObjectStore):
                 config["region"] = region
             if bucket.service == "s3" and "endpoint" in config:  # or the environment's would win
                 config["aws_endpoint_url_s3"] = config["endpoint"]
+            if bucket.service == "s3" and writing:
+                config["copy_if_not_exists"] = "multipart"
             settings = tuple(sorted(config.items())), self.settings, writing, _environment()
             client = self._clients[writing] = _connect(bucket.service, bucket.name, *settings)
         return client

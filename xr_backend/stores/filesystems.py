@@ -90,6 +90,22 @@ class FsspecStore(Store):
             names = []
         return (prefix + rest for rest in inside(folder.lstrip("/"), names))
 
+    def prune(self, path: str) -> None:
+        if not self.fs.async_impl:  # in an object store, that could remove the bucket
+            for name in self.folders(path) or ():
+                self.prune(as_prefix(path) + name)
+            with suppress(Absent, StoreError):
+                self.call("rmdir", self.prefix + path)
+
+    def copy(self, source: str, key: str) -> None:
+        if not (self.remote and self.fs.async_impl):
+            return super().copy(source, key)
+        self.check_writable()
+        try:
+            self.call("cp_file", self.prefix + source, self.prefix + checked(key))
+        except (Absent, _Unable):
+            super().copy(source, key)
+
     def _put(self, key: str, parts: Parts) -> None:
         path, data = self.prefix + key, b"".join(parts)
         folder = path.rpartition("/")[0]

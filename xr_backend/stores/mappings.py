@@ -53,6 +53,13 @@ class MappingStore(Store):
         names = [key for key in list(self._mapping) if isinstance(key, str)]
         return (prefix + rest for rest in inside(prefix, names))
 
+    def copy(self, source: str, key: str) -> None:
+        self.check_writable()
+        self._mapping[checked(key)] = self._mapping[source]
+
+    def prune(self, path: str) -> None:
+        """There are no folders."""
+
     def _wrapped(self) -> object:
         return self._mapping
 

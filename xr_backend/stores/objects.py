@@ -15,7 +15,7 @@ from obstore import exceptions
 from xr_backend.errors import StoreError
 from xr_backend.options import Remote
 from xr_backend.stores import forks
-from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.base import UNTOLD, Absent, Allocate, Changed, Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 from xr_backend.stores.mappings import MappingStore
 from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
@@ -26,6 +26,9 @@ T = TypeVar("T")
 
 _PAST_END = re.compile(r"416 Range Not|Wanted range starting at")
 _PART_BYTES = 16 * 2**20  # a longer object is uploaded in parts
+_ONE_REQUEST_BYTES = 5 * 10**9  # S3 takes no more at once, and obstore sets no condition on parts
+_UNSUPPORTED = NotImplementedError, exceptions.NotSupportedError
+_conditional: dict[Hashable, bool] = {}
 _SCHEMES = {"S3Store": "s3", "GCSStore": "gs", "AzureStore": "az"}
 
 
@@ -82,6 +85,73 @@ class ObjectStore(Store):
             found = []
         return (prefix + rest for rest in inside(prefix, (meta["path"] for meta in found)))
 
+    def copy(self, source: str, key: str) -> None:
+        self.check_writable()
+        try:
+            self.call(lambda: obstore.copy(self.client(writing=True), source, checked(key)))
+        except (Absent, StoreError):  # as for an object that is too large for one request
+            super().copy(source, key)
+
+    def prune(self, path: str) -> None:
+        """There are no folders."""
+
+    def arbitrates(self, path: str = "") -> bool:
+        """Services that mimic S3 may refuse a condition, or ignore it. A false one shows both."""
+        if self.identity not in _conditional:
+            key = f"{as_prefix(path)}.{uuid.uuid4().hex}.probe"
+            try:
+                self._put_on_condition(key, b"", ('"0"', "1"))
+                self._delete([key])
+                _conditional[self.identity] = False
+            except (Absent, Changed):
+                _conditional[self.identity] = True
+            except _Unable:
+                _conditional[self.identity] = False
+        return _conditional[self.identity]
+
+    def tag(self, key: str) -> Hashable | None:
+        try:
+            meta = self.call(lambda: obstore.head(self.client(), checked(key)))
+        except Absent:
+            return None
+        except _Denied as error:
+            if isinstance(refusal := forbidden(error.args[0], self.settings), Absent):
+                return None
+            raise refusal from None
+        return meta["e_tag"], meta["version"]
+
+    def put_if(self, key: str, parts: Parts, tag: Hashable | None) -> Hashable:
+        self.check_writable()
+        data = b"".join(parts)
+        if len(data) > _ONE_REQUEST_BYTES or not self.arbitrates(key.rpartition("/")[0]):
+            return super().put_if(key, [data], tag)
+        try:
+            return self._put_on_condition(checked(key), data, tag)
+        except Absent:
+            raise (self._no_bucket() if tag is None else Changed()) from None
+
+    def move_if(self, source: str, key: str, tag: Hashable | None) -> Hashable:
+        """The service copies, if it can do so on the one condition that there is no object."""
+        if tag is None and self.arbitrates(key.rpartition("/")[0]):
+            client = self.client(writing=True)
+            try:
+                self.call(lambda: obstore.copy(client, source, checked(key), overwrite=False))
+                return UNTOLD
+            except Changed:
+                raise
+            except (Absent, StoreError):
+                pass
+        return super().move_if(source, key, tag)
+
+    def _put_on_condition(self, key: str, data: bytes, tag: Any) -> Hashable:
+        parts = zip(("e_tag", "version"), tag or (), strict=False)
+        mode: Any = "create" if tag is None else {name: part for name, part in parts if part}
+        done = self.call(lambda: obstore.put(self.client(writing=True), key, data, mode=mode))
+        return done["e_tag"], done["version"]
+
+    def _no_bucket(self) -> StoreError:
+        return StoreError(f"The bucket of {self.name!r} does not exist. Create it.")
+
     def _wrapped(self) -> object:
         return self._given
 
@@ -91,7 +161,7 @@ class ObjectStore(Store):
         try:
             self.call(lambda: obstore.put(self.client(writing=True), key, data, chunk_size=part))
         except Absent:
-            raise StoreError(f"The bucket of {self.name!r} does not exist. Create it.") from None
+            raise self._no_bucket() from None
 
     def _delete(self, keys: list[str]) -> None:
         try:
@@ -108,7 +178,7 @@ class ObjectStore(Store):
         def attempt() -> T:
             try:
                 return request()
-            except (exceptions.BaseError, OSError, ValueError) as error:
+            except (exceptions.BaseError, OSError, ValueError, NotImplementedError) as error:
                 failure = self._failure(error)
             raise failure
 
@@ -120,8 +190,10 @@ class ObjectStore(Store):
     def _failure(self, error: Exception) -> Exception:
         if isinstance(error, FileNotFoundError | NotADirectoryError):
             return Absent()
-        if isinstance(error, exceptions.PreconditionError):
+        if isinstance(error, exceptions.PreconditionError | exceptions.AlreadyExistsError):
             return Changed()
+        if isinstance(error, _UNSUPPORTED) or "501 Not Implemented" in str(error):
+            return _Unable(f"The service cannot do this: {describe(error, self._secrets())}.")
         if _PAST_END.search(str(error)):
             return PastEnd()
         if "non-partial response" in str(error):
@@ -137,6 +209,10 @@ class ObjectStore(Store):
 
 class _Denied(StoreError):
     """The service answered 403."""
+
+
+class _Unable(StoreError):
+    """The service, or obstore, lacks the operation."""
 
 
 class ObjectReader(RangeReader):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
+from contextlib import AbstractContextManager
+from typing import Any
 
 from xr_backend.stores.base import Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked
@@ -23,6 +25,7 @@ class Subtree(Store):
         self.identity = whole.identity, self._prefix
         self.remote, self.max_gap, self.home = whole.remote, whole.max_gap, whole.home
         self.consolidates, self.read_only = whole.consolidates, whole.read_only
+        self.takes_any_key = whole.takes_any_key
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return self.whole.open(self._prefix + checked(key), version)
@@ -36,12 +39,32 @@ class Subtree(Store):
     def place(self, path: str) -> str:
         return self.whole.place(self._prefix + path)
 
+    def copy(self, source: str, key: str) -> None:
+        self.whole.copy(self._prefix + source, self._prefix + key)
+
+    def prune(self, path: str) -> None:
+        self.whole.prune(self._prefix + as_prefix(path))
+
+    def arbitrates(self, path: str = "") -> bool:
+        return self.whole.arbitrates(self._prefix + path)
+
+    def exclusive(self, key: str) -> AbstractContextManager[Any]:
+        return self.whole.exclusive(self._prefix + key)
+
+    def tag(self, key: str) -> Hashable | None:
+        return self.whole.tag(self._prefix + key)
+
+    def put_if(self, key: str, parts: Parts, tag: Hashable | None) -> Hashable:
+        return self.whole.put_if(self._prefix + key, parts, tag)
+
+    def move_if(self, source: str, key: str, tag: Hashable | None) -> Hashable:
+        return self.whole.move_if(self._prefix + source, self._prefix + key, tag)
+
     def _put(self, key: str, parts: Parts) -> None:
         self.whole.put(self._prefix + key, parts)
 
     def _delete(self, keys: list[str]) -> None:
-        for key in keys:
-            self.whole.delete(self._prefix + key)
+        self.whole.delete(*(self._prefix + key for key in keys))
 
     def _delete_tree(self, path: str) -> None:
         self.whole.delete_tree(self._prefix + as_prefix(path))

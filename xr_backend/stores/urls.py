@@ -40,7 +40,7 @@ def from_path(path: str, options: Options, writable: bool) -> Store:
             raise UnsupportedError(
                 f"Cannot write the zip file {path!r}. Write a folder, and zip it."
             )
-        return LocalStore(path, reader)
+        return LocalStore(path, reader, flushes=options.write.flush)
     import zipfile
 
     if not os.path.isfile(nearest) or not (

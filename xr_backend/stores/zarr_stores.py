@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from contextlib import AbstractContextManager
 from typing import Any, TypeVar
 
 from zarr.abc import store as abc
@@ -15,8 +16,9 @@ from zarr.storage import MemoryStore
 from xr_backend.errors import StoreError
 from xr_backend.options import Remote
 from xr_backend.stores import forks
-from xr_backend.stores.base import Absent, Allocate, Parts, Reader, Store
+from xr_backend.stores.base import UNTOLD, Absent, Allocate, Parts, Reader, Store
 from xr_backend.stores.keys import METADATA, as_prefix, checked, inside, is_safe
+from xr_backend.stores.locks import thread_lock
 from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.retry import retrying
@@ -42,7 +44,9 @@ class ZarrStore(Store):
         kind = type(inner).__name__
         self.name = public_url(f"{kind} {getattr(inner, 'path', None) or ''}".strip())
         self.knows_sizes = type(inner).getsize is not abc.Store.getsize
-        self.frozen = kind == "IcechunkStore" and inner.session.read_only
+        self.is_icechunk = kind == "IcechunkStore"
+        self.frozen = self.is_icechunk and inner.session.read_only
+        self.takes_any_key = self.consolidates and store.supports_deletes and store.supports_listing
         if kind in ("IcechunkStore", "ZipStore") or isinstance(inner, MemoryStore):
             self.home = os.getpid()
         # These hold threads, or a file position, that a forked child would share.
@@ -73,8 +77,26 @@ class ZarrStore(Store):
         if not self.store.supports_listing:
             return super().keys(path)
         prefix = as_prefix(path)
+        if self.is_icechunk and prefix and self.tag(f"{prefix}zarr.json") is None:
+            return iter(())  # it lists only groups and arrays
         names = self._list(lambda: self.store.list_prefix(prefix))
         return (prefix + rest for rest in inside(prefix, names))
+
+    def arbitrates(self, path: str = "") -> bool:
+        """Forks of an Icechunk session are merged with no regard for what each has read."""
+        forked = type(getattr(self.store, "session", None)).__name__ == "ForkSession"
+        return super().arbitrates() and not forked
+
+    def exclusive(self, key: str) -> AbstractContextManager[Any]:
+        """A session gives a new store object each time that it is asked for one."""
+        if session := self.is_icechunk and getattr(self.store, "session", None):
+            return thread_lock(f"{session.snapshot_id}/{key}")
+        return super().exclusive(key)
+
+    def tag(self, key: str) -> Hashable | None:
+        if key.rpartition("/")[2] in METADATA:  # Icechunk fails if asked whether one of v2 exists
+            return None if self.get(key) is None else UNTOLD
+        return UNTOLD if self.call(lambda: self.store.exists(checked(key)), absent=False) else None
 
     def _wrapped(self) -> object:
         return self.store

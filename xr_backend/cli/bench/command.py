@@ -14,7 +14,7 @@ from typing import Any
 from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
-from xr_backend.api.progress import progress
+from xr_backend.api.progress import progress_bar
 from xr_backend.cli.arguments import add_store_arguments, check_options
 from xr_backend.cli.bench import page_cache, report
 from xr_backend.cli.bench.subject import OURS, STEPS, ZARR, Subject
@@ -120,7 +120,7 @@ def _time(subject: Subject, runs: list[Run], repeats: int, notes: list[str]) -> 
     best: dict[Run, Timing] = {}
     failed: set[Way] = set()
     done = 0
-    with progress("Measuring") as advance:
+    with progress_bar("Measuring") as advance:
         for on_cluster in (False, True):
             some = [each for each in runs if (each[2].on == "cluster") == on_cluster]
             with local_cluster() if on_cluster and some else nullcontext() as client:

@@ -8,45 +8,70 @@ from __future__ import annotations
 
 import hashlib
 import json
-import time
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import groupby
 
 from xr_backend.arrays import threads
-from xr_backend.errors import MetadataError
+from xr_backend.errors import MetadataError, StoreError
 from xr_backend.options import Options
 from xr_backend.stores.base import Absent, Store
 
 KEY = ".unfinished.json"
-_PATIENCE = 10  # seconds
 
 
-def put_all(store: Store, files: Mapping[str, bytes], options: Options) -> None:
-    """Write the deepest files first, so that a group appears only after its members."""
-    width = options.remote.concurrency if store.remote else 1
-    found = threads.fetch_each(lambda key: _get(store, key, options), files, width)
-    before = dict(zip(files, found, strict=True))
-    keys = sorted((key for key in files if files[key] != before[key]), key=_depth, reverse=True)
-    if not _takes_journal(store):
-        for key in reversed(keys):
-            store.put(key, [files[key]])
-    elif keys:
-        entries = [[key, _text(before[key]), _digest(files[key])] for key in keys]
-        store.put(KEY, [json.dumps(entries).encode()])
+class Journal:
+    def __init__(self, store: Store, files: Mapping[str, bytes], options: Options) -> None:
+        self._store, self._files, self._options = store, files, options
+        found = threads.fetch_each(
+            lambda key: _get(store, key, options), files, store.at_once(options)
+        )
+        self._before = dict(zip(files, found, strict=True))
+        changed = (key for key in files if files[key] != self._before[key])
+        # The deepest come first, so that a group appears only after its members.
+        self._keys = sorted(changed, key=_depth, reverse=True)
+
+    def apply(self) -> None:
+        store, keys, files = self._store, self._keys, self._files
+        if not store.takes_any_key:  # Icechunk and zip files show no half of a write
+            for key in reversed(keys):
+                self._put(key)
+            return
+        if len(keys) > 1:
+            entries = [[key, _text(self._before[key]), _digest(files[key])] for key in keys]
+            store.put(KEY, [json.dumps(entries).encode()])
+            store.flush([KEY])
         for _, level in groupby(keys[:-1], _depth):
-            threads.fetch_each(lambda key: store.put(key, [files[key]]), level, width)
-        store.put(keys[-1], [files[keys[-1]]])
-        store.delete(KEY)
+            threads.fetch_each(self._put, level, store.at_once(self._options, putting=True))
+        store.flush(keys[:-1])
+        for key in keys[-1:]:
+            self._put(key)
+        store.flush(keys[-1:])
+        if len(keys) > 1:
+            with suppress(StoreError):  # the write is made, as the next writer will see
+                store.delete(KEY)
+
+    def has_landed(self) -> bool:
+        """After `apply` has failed, whether it got as far as the file that decides."""
+        last = self._keys[-1:]
+        return any(_get(self._store, key, self._options) == self._files[key] for key in last)
+
+    def put_back(self) -> None:
+        """For Icechunk, where removing a document removes what it describes."""
+        for key in self._keys:
+            if (old := self._before[key]) is None:
+                self._store.delete(key)
+            else:
+                self._store.put(key, [old])
+
+    def _put(self, key: str) -> None:
+        self._store.put(key, [self._files[key]])
 
 
 def recover(store: Store, options: Options) -> None:
-    """Undo a `put_all` that was cut short, except where someone has written since."""
-    if not _takes_journal(store) or (journal := _get(store, KEY, options)) is None:
+    """Undo a journal that was cut short, except where someone has written since. Hold the lock."""
+    if (journal := _get(store, KEY, options)) is None:
         return
-    for _ in range(_PATIENCE if store.remote else 0):  # no lock says whether its writer is alive
-        time.sleep(1)
-        if _get(store, KEY, options) != journal:
-            return
     try:
         *others, (last, old, _) = [
             (key, None if text is None else text.encode("latin-1"), digest)
@@ -63,12 +88,8 @@ def recover(store: Store, options: Options) -> None:
                 store.delete(key)
             else:
                 store.put(key, [old])
+        store.flush(key for key, _, _ in others)
     store.delete(KEY)
-
-
-def _takes_journal(store: Store) -> bool:
-    """Icechunk takes only Zarr's keys, and a zip file cannot delete. Neither shows half a write."""
-    return store.consolidates and getattr(getattr(store, "store", None), "supports_deletes", True)
 
 
 def _get(store: Store, key: str, options: Options) -> bytes | None:

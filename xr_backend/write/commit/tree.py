@@ -10,7 +10,7 @@ from xr_backend.format.create import group_document
 from xr_backend.format.documents import Json
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
-from xr_backend.write.commit import journal
+from xr_backend.write.commit.journal import Journal
 
 _SUMMARY = "consolidated_metadata"
 _UNFINISHED = "unfinished_write"
@@ -30,10 +30,10 @@ def is_under(path: str, top: str) -> bool:
     return not top or f"{path}/".startswith(f"{top}/")
 
 
-def publish(
+def journal_of(
     store: Store, options: Options, documents: Mapping[str, Json], summarised: Collection[str]
-) -> None:
-    """Write documents, by their path. Groups that are consolidated, or `summarised`, stay true."""
+) -> Journal:
+    """To write documents, by path. Groups that are consolidated, or `summarised`, stay true."""
     files = Documents(store, options)
     above = {top for path in (*documents, *summarised) for top in ancestors(path)}
     above = (above | set(summarised)) - documents.keys()
@@ -45,17 +45,24 @@ def publish(
     if tops and store.consolidates:
         everything = _walk(files, known)
         new |= {top: known[top] | {_SUMMARY: _summary(everything, top)} for top in tops}
-    journal.put_all(store, {key_of(path): _dump(each) for path, each in new.items()}, options)
+    return Journal(store, {key_of(path): _dump(each) for path, each in new.items()}, options)
 
 
-def unsummarise(store: Store, options: Options, path: str) -> list[str]:
-    """Remove the consolidated metadata that describes `path`, and say which groups had it."""
-    files, found = Documents(store, options), []
-    for top in ancestors(path):
-        if (document := files.get(key_of(top))) and _has_summary(document):
-            store.put(key_of(top), [_dump({k: v for k, v in document.items() if k != _SUMMARY})])
-            found.append(top)
-    return found
+def summaries_above(store: Store, options: Options, path: str) -> dict[str, Json]:
+    """The groups whose consolidated metadata describes `path`."""
+    files = Documents(store, options)
+    found = {top: files.get(key_of(top)) for top in ancestors(path)}
+    return {top: document for top, document in found.items() if document and _has_summary(document)}
+
+
+def unsummarise(store: Store, groups: Mapping[str, Json]) -> None:
+    for top, document in groups.items():
+        store.put(key_of(top), [_dump({k: v for k, v in document.items() if k != _SUMMARY})])
+    store.flush(map(key_of, groups))
+
+
+def is_unfinished(store: Store, options: Options, path: str) -> bool:
+    return _UNFINISHED in (Documents(store, options).get(key_of(path)) or {})
 
 
 def mark_unfinished(store: Store, path: str) -> None:

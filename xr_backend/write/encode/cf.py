@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import base64
-import struct
 from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from xarray import Variable, conventions
-from xarray.backends.common import ensure_dtype_not_object
-from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
-from xarray.coding import strings
-from xarray.core.common import contains_cftime_datetimes
 
+from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.format import dtypes
-from xr_backend.write.encode.packing import Pack
+from xr_backend.write.encode import marks, text, times, undecoded
+from xr_backend.write.encode.packing import SCALING, Pack, is_numeric, pack_for
+from xr_backend.write.encode.times import is_time
 
-_MASKING = ("_FillValue", "missing_value")
-_SCALING = ("scale_factor", "add_offset")
-PACKING = (*_MASKING, *_SCALING, "_Unsigned")
-_TIMING = ("units", "calendar")
-KEYS = {*PACKING, *_TIMING, *conventions.CF_RELATED_DATA, "dtype"}
+PACKING = (*marks.KEYS, *SCALING, "_Unsigned")
+KEYS = {*PACKING, *times.KEYS, *conventions.CF_RELATED_DATA, "dtype", "char_dim_name"}
+
+# In an encoding that the user did not name in `encoding=`: where it is from.
+ORIGIN, FILE, VARIABLE = "origin", "file", "variable"
+_BOUNDED = "bounded_timing"  # in the encoding of undecoded bounds: the units of their times
 
 
 class Encoded(NamedTuple):
@@ -36,151 +32,159 @@ class Encoded(NamedTuple):
 def encode_new(name: str, variable: Variable) -> Encoded:
     """By the variable's own `encoding`."""
     conventions.ensure_not_multiindex(variable, name=name)
-    variable, timed = variable.to_base_variable().copy(deep=False), is_time(variable)
-    encoding = variable.encoding
-    wanted = None if encoding.get("dtype") is None else np.dtype(encoding["dtype"])
-    if wanted is None or wanted.kind in "mM":
-        wanted = None
-        encoding.pop("dtype", None)
-    variable = _as_storable(name, variable)
-    attrs, encoding, dtype = variable.attrs, variable.encoding, variable.dtype
-    numeric = dtypes.kind(dtype) in "biufc"
-    if wanted is not None and numeric and dtypes.kind(wanted) in "biufc":
-        dtype = wanted
-    elif wanted is not None and dtype.kind == "U" and (wanted.kind == "T" or not wanted.itemsize):
-        dtype = dtypes.STRING
-    dtype = dtypes.native(dtype)
+    wanted = variable.encoding.get("dtype")
+    wanted = None if wanted is None or np.dtype(wanted).kind in "mM" else np.dtype(wanted)
+    flags = _flags(variable.dtype) or _flags(wanted)
+    variable = _prepared(variable, wanted)
+    attrs, encoding = variable.attrs, variable.encoding
+    if attrs.keys().isdisjoint(flags):
+        attrs.update(flags)
+    for key in conventions.CF_RELATED_DATA:
+        if encoding.get(key) is not None:
+            attrs.setdefault(key, encoding[key])
+    timed = is_time(variable)
+    if not timed and variable.dtype.kind in text.KINDS:
+        return Encoded(*text.encode_new(variable, wanted))
+    if not timed and not is_numeric(variable.dtype):
+        attrs.pop("_FillValue", None)
+        dtype = dtypes.native(variable.dtype)
+        return Encoded(variable, Pack(dtype, dtype), None)
 
-    moved = [k for k in (*PACKING, *_TIMING) if numeric and encoding.get(k) is not None]
-    for key in (*moved, *(k for k in conventions.CF_RELATED_DATA if encoding.get(k) is not None)):
-        if key in attrs and key in PACKING:
-            raise MetadataError(f"{key} is in both attrs and encoding. Remove it from one.")
-        attrs.setdefault(key, encoding[key])
-    encoded = _with_pack(variable, dtype, moved, timed)
-    if attrs.pop("_FillValue", None) is not None and encoded.fill is not None:
-        attrs["_FillValue"] = _fill_attribute(encoded.fill, dtype)
-    elif dtype.kind == "f" and "_FillValue" not in encoding:
-        attrs["_FillValue"] = _fill_attribute(np.nan, dtype)
-    return encoded
+    wanted = dtypes.native(wanted) if wanted is not None and is_numeric(wanted) else None
+    applied = [key for key in PACKING if encoding.get(key) is not None]
+    if both := [key for key in applied if key in attrs]:
+        raise MetadataError(f"{both[0]} is in both attrs and encoding. Remove it from one.")
+    origin = encoding.get(ORIGIN)
+    if timed:
+        encoding["dtype"] = wanted
+        variable, pack = times.encode_new(name, variable, named=not origin, read=origin == FILE)
+        return _described(variable, pack)
+
+    dtype = dtypes.native(variable.dtype) if wanted is None else wanted
+    attrs.update({key: encoding[key] for key in applied})
+    if origin != FILE:  # else they are those of times from which these numbers were computed
+        attrs.update({k: v for k, v in timing(encoding).items() if v is not None} | attrs)
+    _suit_reader(attrs, dtype, applied)
+    if _declares_gaps(variable) and not any(key in applied for key in SCALING):
+        applied = [key for key in applied if key not in marks.KEYS]
+    return _described(variable, _pack(variable, dtype, attrs, applied, exact=bool(origin)))
 
 
 def encode_like(name: str, variable: Variable, dtype: np.dtype, attrs: Mapping) -> Encoded:
     """As an array of this type with these attributes is stored, whatever `encoding` says."""
-    variable, timed = variable.to_base_variable().copy(deep=False), is_time(variable)
-    raw = [key for key in PACKING if key in variable.attrs]  # it was never decoded
-    if not timed and "since" in str(variable.attrs.get("units")):
-        raw += [key for key in _TIMING if key in variable.attrs]
-    for key in raw:
-        ours, theirs = variable.attrs[key], attrs.get(key, "none")
-        if not (np.array_equal(ours, theirs) or (_is_nan(ours) and dtype.kind == "f")):
-            raise MetadataError(
-                f"The values are encoded with {key}={ours!r}, but the stored array has "
-                f"{theirs!r}. Decode them first, with xarray.decode_cf."
-            )
-    decoded = [key for key in PACKING if key not in raw and attrs.get(key) is not None]
-    variable.attrs = {}
-    variable.encoding = {key: attrs[key] for key in decoded} | {"dtype": dtype}
-    if timed and dtype.kind not in "mM":
-        variable = _in_stored_units(name, variable, attrs)
-    elif not timed:
-        variable = _as_storable(name, variable)
-    if (dtype.kind in "OSUT") != (variable.dtype.kind in "OSUT"):
-        raise MetadataError(f"Values of {variable.dtype} cannot go into an array of {dtype}.")
-    variable.attrs = dict(attrs)
-    encoded = _with_pack(variable, dtype, decoded, timed)
-    return encoded._replace(pack=replace(encoded.pack, exact=True))
-
-
-def is_time(variable: Variable) -> bool:
-    return variable.dtype.kind in "mM" or contains_cftime_datetimes(variable)
+    variable = _prepared(variable, dtype)
+    raw = undecoded.is_packed(variable)
+    if raw and dtype.kind not in "mMV":
+        undecoded.check_packing(variable, dtype, attrs)
+    applied = [] if raw else [key for key in PACKING if attrs.get(key) is not None]
+    if not variable.size:
+        pack = Pack(dtype, dtype)
+    elif is_time(variable):
+        variable, pack = times.encode_like(name, variable, dtype, attrs, applied)
+    elif variable.dtype.kind in text.KINDS and dtype.kind in text.KINDS:
+        variable, pack = text.encode_like(variable, dtype, attrs, raw=raw)
+    elif is_numeric(variable.dtype) and is_numeric(dtype):
+        notes = variable.encoding
+        own = {**(timing(notes) if notes.get(ORIGIN) != FILE else {}), **notes.get(_BOUNDED, {})}
+        undecoded.check_timing(variable, own | variable.attrs, attrs)
+        if _declares_gaps(variable) and not any(key in applied for key in SCALING):
+            declared = marks.held(notes, dtype)
+            applied = [
+                key
+                for key in applied
+                if key not in marks.KEYS or not set(marks.held(attrs, dtype, [key])) <= {*declared}
+            ]
+        pack = _pack(variable, dtype, attrs, applied, exact=True)
+    elif variable.dtype.kind == dtype.kind == "V" and variable.dtype.names == dtype.names:
+        pack = Pack(dtype, dtype)
+    else:
+        raise MetadataError(
+            f"Values of {variable.dtype} cannot go into an array of {dtype}. Convert them with "
+            "astype, or save them under another name."
+        )
+    variable.attrs, variable.encoding = dict(attrs), {}
+    return Encoded(variable, pack, marks.fill(attrs, dtype) if is_numeric(dtype) else None)
 
 
 def timing(notes: Mapping[Any, Any]) -> dict[str, Any]:
     """The units and calendar among these attributes, or in this encoding."""
-    return {key: notes[key] for key in _TIMING if key in notes}
+    return {key: notes[key] for key in times.KEYS if key in notes}
 
 
-def _as_storable(name: str, variable: Variable) -> Variable:
-    """Times become numbers, and objects become strings or numbers. Numbers are not touched."""
+def lend_to_bounds(variables: Mapping[Any, Variable]) -> None:
+    """CF has bounds in the units of their times. This notes those in the bounds' encoding."""
+    for variable in variables.values():
+        for name in bounds_names([variable.attrs, variable.encoding]) & variables.keys():
+            bounds, lent = variables[name], timing(variable.encoding)
+            if not is_time(bounds):
+                if times.counted(variable.attrs):
+                    bounds.encoding = bounds.encoding | {_BOUNDED: timing(variable.attrs)}
+            elif "units" in lent and "units" not in bounds.encoding:
+                bounds.encoding = lent | bounds.encoding | {ORIGIN: variable.encoding.get(ORIGIN)}
+            elif "units" in lent:
+                bounds.encoding = lent | bounds.encoding
+
+
+def _prepared(variable: Variable, stored: np.dtype | None) -> Variable:
+    """A copy of one of NumPy's types. Numbers are not touched."""
+    variable = variable.to_base_variable().copy(deep=False)
     if not isinstance(variable.dtype, np.dtype):  # one of pandas' own
-        variable = variable.copy(data=np.asarray(variable.data))
-    prescribed = [key for key in ("units", "dtype") if key in variable.encoding]
-    if variable.chunks and len(prescribed) == 1 and is_time(variable):
-        variable = variable.compute()  # xarray chooses the other from the values
-    for coder in (CFDatetimeCoder(), CFTimedeltaCoder()):
-        variable = coder.encode(variable, name=name)
-    if variable.dtype.kind != "O":
-        return variable
-    variable = variable.compute()
-    if not variable.size:
-        return variable.copy(data=variable.values.astype(dtypes.STRING))
-    variable = ensure_dtype_not_object(variable, name=name)
-    if variable.dtype.kind == "O":
-        kind = dtypes.STRING if strings.is_unicode_dtype(variable.dtype) else np.bytes_
-        variable = variable.copy(data=variable.values.astype(kind))
+        if getattr(variable.dtype, "tz", None) is not None:
+            raise UnsupportedError(
+                f"Zarr cannot store the time zone of {variable.dtype}. Remove it with "
+                "tz_convert(None), which gives UTC."
+            )
+        variable = variable.copy(deep=False, data=np.asarray(variable.data))
+    if not is_time(variable):
+        variable = text.without_objects(variable, stored)
+    for notes in (variable.attrs, variable.encoding):
+        # The fill_value of a Zarr v2 array of times, which xarray does not take for a gap.
+        if isinstance(notes.get("_FillValue"), np.datetime64 | np.timedelta64):
+            del notes["_FillValue"]
     return variable
 
 
-def _in_stored_units(name: str, variable: Variable, attrs: Mapping[str, Any]) -> Variable:
-    if "units" not in attrs:
-        raise MetadataError("The values are times, but the stored array has no units.")
-    variable.encoding |= timing(attrs)
-    if variable.chunks is not None:
-        return _as_storable(name, variable)
-    # xarray would choose finer units for times in memory. Those of a Dask array it must keep.
-    try:
-        return _as_storable(name, variable.chunk()).compute(scheduler="synchronous")
-    except ValueError as error:
-        raise UnsupportedError(
-            f"The times cannot be stored as {variable.encoding['dtype']} in the array's units, "
-            f"{attrs['units']!r}. Write the store again with finer units in its encoding."
-        ) from error
+def _flags(dtype: Any) -> dict[str, Any]:
+    """The members of a NetCDF enum, as CF describes them."""
+    members = (getattr(dtype, "metadata", None) or {}).get("enum")
+    if not members:
+        return {}
+    names = sorted(members, key=members.get)
+    return {
+        "flag_values": [int(members[name]) for name in names],
+        "flag_meanings": " ".join("_".join(name.split()) for name in names),
+    }
 
 
-def _with_pack(variable: Variable, dtype: np.dtype, applied: list[str], timed: bool) -> Encoded:
-    """Of the variable's attributes, those that are `applied` are yet to be done to its values."""
-    attrs, meant = variable.attrs, dtype
-    if dtype.kind in "iu" and "_Unsigned" in applied:
-        sign = {"true": "u", "false": "i"}.get(str(attrs["_Unsigned"]).lower(), dtype.kind)
-        meant = np.dtype(f"{sign}{dtype.itemsize}")
-    fill = _fill(attrs, dtype)
-    scaling = {key: attrs[key] for key in _SCALING if key in applied}
-    masked = [key for key in _MASKING if key in applied]
-    if scaling and masked:  # xarray then scales in the values' own type
-        scaling["_FillValue"] = fill
-    replaces = fill is not None and not _is_nan(fill) and (masked or dtype.kind in "biu")
-    pack = Pack(dtype, meant, fill.view(meant) if replaces else None, scaling, timed)
+def _declares_gaps(variable: Variable) -> bool:
+    """Integers have no NaN, so a mark that the user gives them means "missing" in them too."""
+    return variable.dtype.kind in "iu" and variable.encoding.get(ORIGIN) != FILE
+
+
+def _pack(
+    variable: Variable, dtype: np.dtype, attrs: Mapping, applied: list[str], *, exact: bool
+) -> Pack:
+    given = dtypes.native(variable.dtype)
+    recasts_times = times.counted(attrs) and given != dtype
+    return pack_for(given, dtype, attrs, applied, exact=exact, slack=0 if recasts_times else None)
+
+
+def _suit_reader(attrs: dict[Any, Any], dtype: np.dtype, applied: list[str]) -> None:
+    """Spell the packing so that xarray undoes it."""
+    # It unpacks in the type of scale_factor, and an integer holds no fraction and no NaN.
+    is_whole = "scale_factor" in applied and np.asarray(attrs["scale_factor"]).dtype.kind in "iu"
+    if is_whole and (dtype.kind not in "iu" or marks.listed(attrs)):
+        attrs["scale_factor"] = np.asarray(attrs["scale_factor"], float).tolist()
+    if "missing_value" in applied and dtype.kind == "f":
+        rounded = [float(mark) for mark in marks.held(attrs, dtype, ["missing_value"])]
+        if rounded and rounded != marks.listed(attrs, ["missing_value"]):
+            attrs["missing_value"] = rounded if np.ndim(attrs["missing_value"]) else rounded[0]
+
+
+def _described(variable: Variable, pack: Pack) -> Encoded:
+    attrs, fill = variable.attrs, marks.fill(variable.attrs, pack.dtype)
+    if attrs.pop("_FillValue", None) is not None and fill is not None:
+        attrs["_FillValue"] = marks.fill_attribute(fill, attrs)
+    elif pack.dtype.kind == "f" and "_FillValue" not in variable.encoding:
+        attrs["_FillValue"] = marks.fill_attribute(np.nan, attrs)
     return Encoded(variable, pack, fill)
-
-
-def _fill(attrs: Mapping[str, Any], dtype: np.dtype) -> Any:
-    """The first value that marks what is missing and that the type can hold."""
-    if dtypes.kind(dtype) not in "biufc":
-        return None
-    either_sign = dtype.kind in "iu" and "_Unsigned" in attrs
-    types = [np.dtype(f"{sign}{dtype.itemsize}") for sign in "iu"] if either_sign else [dtype]
-    for key in _MASKING:
-        for value in np.ravel(attrs[key]).tolist() if attrs.get(key) is not None else ():
-            for each in types:
-                with suppress(ArithmeticError, TypeError, ValueError), np.errstate(over="raise"):
-                    fill = np.array(value, each)
-                    if dtypes.kind(dtype) in "fc" or fill == value:
-                        return fill.view(dtype)[()]
-            if key == "_FillValue" and not _is_nan(value):
-                raise MetadataError(f"The _FillValue {value!r} does not fit {dtype}. Change one.")
-    return None
-
-
-def _is_nan(value: Any) -> bool:
-    return bool(np.all(value != value))
-
-
-def _fill_attribute(fill: Any, dtype: np.dtype) -> Any:
-    """As xarray spells it in Zarr v3."""
-
-    def double(number: Any) -> str:
-        return base64.b64encode(struct.pack("<d", float(number))).decode()
-
-    if dtype.kind == "c":
-        return [double(fill.real), double(fill.imag)]
-    return double(fill) if dtypes.kind(dtype) == "f" else fill.item()

@@ -35,6 +35,8 @@ def inherited(variable: Variable) -> dict[str, Any]:
     """
     encoding = variable.encoding
     kept = {key: encoding[key] for key in cf.KEYS | {"coordinates"} if key in encoding}
+    was_read = "source" in encoding or "preferred_chunks" in encoding
+    kept[cf.ORIGIN] = cf.FILE if was_read else cf.VARIABLE
     compressors = [_entry(codec) for codec in _listed(encoding.get("compressors"))]
     if compressors := [entry for entry in compressors if entry.get("name") in _PORTABLE]:
         kept["compressors"] = [_for_any_type(entry) for entry in compressors]

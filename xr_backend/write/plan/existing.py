@@ -1,14 +1,12 @@
-"""A group as it is stored, and where in its arrays a write goes."""
+"""A group as it is stored."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-import pandas as pd
-from xarray import Dataset, Variable, conventions
+from xarray import Variable
 
 from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, open_node
 from xr_backend.arrays.stored import StoredArray
@@ -18,8 +16,6 @@ from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.encode.cf import timing
-
-Region = dict[Hashable, slice]
 
 
 class Existing:
@@ -31,9 +27,9 @@ class Existing:
         self.arrays = {name: each for name, each in members.items() if isinstance(each, ArrayNode)}
 
     @classmethod
-    def at(cls, store: Store, path: str, options: Options) -> Existing:
+    def at(cls, store: Store, path: str, options: Options, zarr_format: int | None) -> Existing:
         try:
-            node = open_node(store, path, options, consolidated=False)
+            node = open_node(store, path, options, consolidated=False, zarr_format=zarr_format)
         except NotFoundError:
             return cls(store, options)
         if not isinstance(node, GroupNode):
@@ -45,6 +41,16 @@ class Existing:
     def sizes(self) -> dict[Hashable, int]:
         along = (zip(n.dims or (), n.document["shape"], strict=False) for n in self.arrays.values())
         return {dim: size for pairs in along for dim, size in pairs}
+
+    def labelling(self, dim: Any) -> Existing | None:
+        """The group that has this dimension's coordinate: this one or, as in a tree, one above."""
+        if dim in self.arrays:
+            return self if self.arrays[dim].dims == (dim,) else None
+        group = self if dim in self.sizes else None
+        while group is not None and dim not in group.arrays:
+            group = group._parent
+        fits = group is not None and group.sizes.get(dim) == self.sizes[dim]
+        return group.labelling(dim) if group and fits else None
 
     def array(self, name: str) -> StoredArray:
         node = self.arrays[name]
@@ -62,70 +68,13 @@ class Existing:
         return variable
 
     @cached_property
+    def _parent(self) -> Existing | None:
+        if self.node is None or not self.node.path:
+            return None
+        above = self.node.path.rpartition("/")[0]
+        return Existing.at(self.store, above, self.options, self.node.zarr_format)
+
+    @cached_property
     def _time_attrs(self) -> list[dict[str, Any]]:
         every = (node.attrs for node in self.arrays.values())
         return [attrs for attrs in every if "since" in str(attrs.get("units"))]
-
-    def region(self, dataset: Dataset, wanted: Any, above: Region) -> Region:
-        """The slices on the dataset's dimensions. `above` has those of the groups above it."""
-        wanted = dict.fromkeys(dataset.dims, "auto") if wanted == "auto" else wanted or {}
-        region = {}
-        for dim in filter(dataset.dims.__contains__, wanted):
-            part = wanted[dim]
-            if isinstance(part, str) and part == "auto":
-                unlabelled = above.get(dim, slice(0, dataset.sizes[dim]))
-                part = self._locate(dataset, dim) if dim in dataset.variables else unlabelled
-            if not isinstance(part, slice) or part.step not in (None, 1):
-                raise ValueError(f"A region takes 'auto' or slices with step 1, not {part!r}.")
-            region[dim] = part
-        return region
-
-    def _locate(self, dataset: Dataset, dim: Any) -> slice:
-        if dim not in self.arrays:
-            raise NotFoundError(f"The store has no coordinate {dim!r}. Give the region as a slice.")
-        labels = conventions.decode_cf_variable(dim, self.raw(dim)).values
-        found = pd.Index(labels).get_indexer(pd.Index(dataset[dim].values))
-        if (found < 0).any():
-            raise NotFoundError(
-                f"Not all values of the coordinate {dim!r} are in the store. To add some, use "
-                "append_dim=."
-            )
-        if (np.diff(found) != 1).any():
-            raise UnsupportedError(
-                f"The values of {dim!r} do not lie side by side, in order, in the store. Write "
-                "each stretch by itself."
-            )
-        return slice(int(found[0]), int(found[-1]) + 1) if len(found) else slice(0, 0)
-
-
-def box_of(
-    variable: Variable, stored: Variable, region: Mapping[Hashable, slice], append_dim: Hashable
-) -> list[range]:
-    """The positions that a variable with the stored one's dimensions is written to."""
-    box = []
-    for dim, given, length in zip(stored.dims, variable.shape, stored.shape, strict=True):
-        along = range(length)[region.get(dim, slice(None))]
-        if dim == append_dim:
-            along = range(length, length + given)
-        if len(along) != given:
-            raise MetadataError(
-                f"The dimension {dim!r} has length {given}, but {len(along)} where it would be "
-                "written. Use region= for a part of an array, or append_dim= to grow it."
-            )
-        box.append(along)
-    return box
-
-
-def check_whole_shards(array: StoredArray, dims: tuple, box: list[range], region: Region) -> None:
-    """Two processes that each rewrote a shard would undo each other's work."""
-    for dim, along, grid, length in zip(
-        dims, box, array.meta.shards, array.meta.shape, strict=True
-    ):
-        for edge in (along.start, along.stop) if dim in region and along else ():
-            start = grid.start(cell := grid.cell_of(edge))
-            if edge not in (start, length):
-                raise UnsupportedError(
-                    f"The region {along.start}:{along.stop} of {dim!r} splits the shard at "
-                    f"{start}:{start + grid.size(cell)}. Write whole shards or, if no other "
-                    "process writes to this one meanwhile, pass safe_chunks=False."
-                )

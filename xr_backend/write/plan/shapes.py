@@ -89,8 +89,9 @@ class Shaper:
         row = itemsize * math.prod(shape[1:])
         is_label = name in self.labels and row * _LABEL_ROOM <= 8 * _LABEL_BYTES
         if is_label and ("preferred_chunks" in encoding or not (chunks or shards)):
-            chunks = shards = _with_room(shape, min(_LABEL_ROOM, _LABEL_BYTES // max(1, row)))
-        elif shards is None:
+            steps = min(_LABEL_ROOM, _LABEL_BYTES // max(1, row))
+            return (steps, *(max(1, n) for n in shape[1:])), None  # one request, with no index
+        if shards is None:
             chunks, shards = self._chosen(variable, itemsize, chunks)
         elif chunks is None:
             chunks = layout.split(shards, itemsize, [True] * len(shape))
@@ -107,12 +108,12 @@ class Shaper:
         shape, encoding = variable.shape, variable.encoding
         free = any(isinstance(encoding.get(key), str) for key in ("chunks", "shards"))
         blocked = variable.chunks is not None and not free
-        block = tuple(map(max, variable.chunks or ())) if blocked else shape
-        block = tuple(map((self.template or {}).get, variable.dims, block))
+        block = tuple(map((self.template or {}).get, variable.dims, shape))
+        block = tuple(map(max, variable.chunks or ())) if blocked else block
         step = itemsize * math.prod(shape)
-        if chunks is None and shape[0] == 1 and 0 < 2 * step <= _STEP_ROOM_BYTES:
-            if variable.dims[0] in self.times and block == shape and self.template is None:
-                chunks = (_STEP_ROOM_BYTES // step, *shape[1:])
+        is_step = shape[0] == 1 and variable.dims[0] in self.times and block == shape
+        if chunks is None and is_step and self.template is None and 0 < step < _STEP_ROOM_BYTES:
+            chunks = (_STEP_ROOM_BYTES // step, *shape[1:])
         return layout.choose(
             shape,
             itemsize,
@@ -126,10 +127,6 @@ class Shaper:
 
 def _is_open(sizes: Any) -> bool:
     return sizes is None or (isinstance(sizes, str) and sizes == "auto")
-
-
-def _with_room(shape: Shape, steps: int) -> Shape:
-    return (steps, *(max(1, n) for n in shape[1:]))
 
 
 def _holds_times(variable: Variable) -> bool:

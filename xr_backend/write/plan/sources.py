@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from dask._task_spec import DataNode
-from dask.highlevelgraph import MaterializedLayer
 from xarray import Variable
 
 from xr_backend.arrays.source import Source
 from xr_backend.arrays.stored import StoredArray
+from xr_backend.compat import dask_graphs
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.graph.array import layer_of
 from xr_backend.graph.leaf import Leaf
@@ -23,9 +23,7 @@ def places_read(variable: Variable) -> set[str]:
     data: Any = variable._data
     held = [data]
     if variable.chunks is not None:
-        layers = getattr(getattr(data, "dask", None), "layers", {}).values()
-        plain = (layer for layer in layers if isinstance(layer, MaterializedLayer))
-        held = [layer[key] for layer in plain for key in layer if isinstance(key, str)]
+        held = list(dask_graphs.constants(data))
     return {where for each in held for where in _places(each)}
 
 
@@ -40,7 +38,9 @@ def is_unchanged(variable: Variable, where: str) -> bool:
         return bool(data.name.startswith("open_dataset-"))
     else:
         view = unwrapped(data)
-    return view is not None and view.selection.is_whole(view.source.shape)
+    if view is None or view.source.array.options.missing_chunks == "nan":  # holes read otherwise
+        return False
+    return bool(view.selection.is_whole(view.source.shape))
 
 
 def _places(held: Any) -> Iterator[str]:

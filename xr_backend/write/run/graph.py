@@ -1,89 +1,95 @@
-"""Dask tasks that write an array, each to shards of its own."""
+"""A pass as a Dask array, with a value for each of its tasks."""
 
 from __future__ import annotations
 
+import os
 import uuid
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import dask
-import dask.threaded
 import numpy as np
+from dask._task_spec import DataNode, Task, TaskRef
 from dask.array.core import Array
-from dask.base import get_scheduler
 from dask.delayed import Delayed
+from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.threads import CORES
-from xr_backend.format.grid import Axis
-from xr_backend.graph.chunks import Chunks
+from xr_backend.arrays.threads import Budget
 from xr_backend.graph.tasks import task_width
-from xr_backend.write.shards.writer import Writer, on_host
+from xr_backend.location import Location
+from xr_backend.write.run.passes import Pass
+from xr_backend.write.shards.writer import on_host
 
 
-def aligned(chunks: Chunks, shards: Sequence[Axis], start: Sequence[int]) -> Chunks:
-    """Blocks for values written from `start` on, with each edge moved down to a shard's edge."""
-    result = []
-    for sizes, grid, first in zip(chunks, shards, start, strict=True):
-        *inner, stop = accumulate(sizes, initial=first)
-        edges = {max(first, grid.start(grid.cell_of(edge))) for edge in inner if edge < stop}
-        result.append(tuple(b - a for a, b in pairwise([*sorted(edges), stop])) or (0,))
-    return tuple(result)
+def as_array(step: Pass, gate: Delayed | None = None) -> Any:
+    # A cluster must never take a write to be one that it has done before.
+    name, counts = f"write-{uuid.uuid4().hex}", [len(edges) - 1 for edges in step.blocks]
+    chunks, meta = tuple((1,) * n for n in counts), np.empty((0,) * len(counts), object)
+    if (values := step.input.blocks) is not None:
+        values = values.rechunk(tuple(tuple(np.diff(edges).tolist()) for edges in step.blocks))
+        work = _Work(replace(step, input=replace(step.input, blocks=None)), name)
+        return values.map_blocks(work, name=name, chunks=chunks, meta=meta, dtype=object)
+    node = f"{name}-work"
+    waits: list[Any] = [] if gate is None else [gate]
+    tasks: dict[Any, Any] = {node: DataNode(node, _Work(step, name))}
+    for index in product(*map(range, counts)):
+        key = (name, *index)
+        tasks[key] = Task(key, _copy, TaskRef(node), index, *(TaskRef(w.key) for w in waits))
+    return Array(HighLevelGraph.from_collections(name, tasks, waits), name, chunks, meta=meta)
 
 
-def writing(values: Array, writer: Writer, start: Sequence[int]) -> Array:
-    """An array that, when it is computed, writes `values` from `start` on."""
-    values = values.rechunk(aligned(values.chunks, writer.array.meta.shards, start))
-    along = zip(values.chunks, start, strict=True)
-    edges = tuple(tuple(accumulate(sizes, initial=first)) for sizes, first in along)
-    return values.map_blocks(
-        _Write(writer, edges, values.npartitions, uuid.uuid4().hex),
-        name=f"write-{uuid.uuid4().hex}",
-        chunks=(1,) * values.ndim,
-        meta=np.empty((0,) * values.ndim, bool),
-    )
-
-
-def run(writes: Sequence[Array]) -> None:
-    """Compute the writes. If one fails, this process's threads have stopped before that shows."""
-    if not writes:
-        return
-    if get_scheduler(collections=writes) is not dask.threaded.get or dask.config.get("pool", None):
-        dask.compute(*writes)
-        return
-    size = dask.config.get("num_workers", None) or CORES
-    with dask.threaded.ContextAwareThreadPoolExecutor(size) as pool:
-        dask.compute(*writes, pool=pool)
-
-
-def postponed(writes: Sequence[Array]) -> Delayed:
-    return dask.delayed(_finish)(*writes)
-
-
-def _finish(*_: Any) -> None:
-    pass
+def after(function: Callable[..., None], arrays: Sequence[Any]) -> Delayed:
+    """`delayed` takes Dask's own arrays whole, but those of dask-array only block by block."""
+    parts = [each if isinstance(each, Array) else list(each.to_delayed().flat) for each in arrays]
+    return dask.delayed(function, pure=False)(*parts)
 
 
 @dataclass(frozen=True, eq=False)
-class _Write:
-    writer: Writer
-    edges: tuple[tuple[int, ...], ...]
-    among: int
-    token: str  # a cluster must never take a write to be one that it has done before
+class _Work:
+    step: Pass
+    token: str
 
-    def __call__(self, block: Any, block_id: tuple[int, ...] = ()) -> NDArray[np.bool_]:
-        box = [range(*along[n : n + 2]) for along, n in zip(self.edges, block_id, strict=True)]
-        selection, values = Selection.outer(box), np.asarray(on_host(block))
-        if values.shape != selection.shape:
+    def __call__(self, block: Any, block_id: tuple[int, ...] = ()) -> NDArray[Any]:
+        step, box, values = self.step, self.box(block_id), np.asarray(on_host(block))
+        if values.shape != (shape := tuple(map(len, box))):
             raise ValueError(
-                f"A block of {self.writer.array.path!r} has shape {values.shape}, but its Dask "
-                f"array declares {selection.shape}. Correct the chunks that made it."
+                f"A block of {step.name!r} has shape {values.shape}, but its Dask array declares "
+                f"{shape}. Correct the chunks that made it."
             )
-        self.writer.write(selection, values, task_width(self.among))
-        return np.ones((1,) * len(box), bool)
+        result = np.empty((1,) * len(box), object)
+        with Location(variable=step.name):
+            result.fill(step.output(box, values, self.width))
+        return result
+
+    @property
+    def width(self) -> int:
+        step = self.step
+        at_once = max(1, step.budget // step.need) if step.budget else step.tasks
+        return task_width(min(step.tasks, at_once))
+
+    def box(self, index: Sequence[int]) -> list[range]:
+        return [range(*edges[n : n + 2]) for edges, n in zip(self.step.blocks, index, strict=True)]
 
     def __dask_tokenize__(self) -> str:
         return self.token
+
+
+def _copy(work: _Work, index: tuple[int, ...], *_: Any) -> NDArray[Any]:
+    step = work.step
+    assert step.input.readable is not None
+    with _blocks.borrow(step.need if step.budget else 0, step.budget or 2**63):
+        return work(step.input.readable.read(work.box(index), work.width), index)
+
+
+def _start() -> None:
+    global _blocks
+    _blocks = Budget()
+
+
+_blocks: Budget
+_start()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start)

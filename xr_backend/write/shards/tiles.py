@@ -16,8 +16,8 @@ from xr_backend.format.metadata import ArrayMeta
 _LAID_OUT, _STACK = Scratch(), Scratch()
 
 
-def covered(meta: ArrayMeta, tile: Tile) -> NDArray[np.bool_]:
-    """For each of the tile's chunks, whether a write replaces all of it that is in bounds."""
+def covered(meta: ArrayMeta, tile: Tile, *, in_bounds: bool = False) -> NDArray[np.bool_]:
+    """For each of the tile's chunks, whether a write replaces all of it, or all `in_bounds`."""
     result = np.ones((), bool)
     for run in tile.runs:
         along = np.full(run.length, run.is_whole)
@@ -25,7 +25,8 @@ def covered(meta: ArrayMeta, tile: Tile) -> NDArray[np.bool_]:
             (axis,), (size,) = run.axes, run.sizes
             starts = meta.shards[axis].start(run.cell[0]) + pos.as_array(run.chunks[0]) * size
             below = pos.count_below(pos.distinct(run.inside[0]), np.arange(run.length + 1) * size)
-            along = np.diff(below) == np.minimum(size, meta.shape[axis] - starts)
+            lengths = np.minimum(size, meta.shape[axis] - starts) if in_bounds else size
+            along = np.diff(below) == lengths
         if not along.any():
             return np.zeros(tile.count, bool)
         result = np.logical_and.outer(result, along)

@@ -1,28 +1,25 @@
-"""The write loop: plan, encode, merge with what is stored, publish."""
+"""From a selection and its values to a patch for each shard."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays import positions as pos
 from xr_backend.arrays import threads
-from xr_backend.arrays.decoders import HostDecoder
 from xr_backend.arrays.plan import Tile
 from xr_backend.arrays.selection import Selection
 from xr_backend.arrays.stored import StoredArray
 from xr_backend.memory.cuda import download, is_on_device
 from xr_backend.memory.prototype import NUMPY, Prototype
-from xr_backend.write.commit import locks
-from xr_backend.write.shards import tiles
-from xr_backend.write.shards.shard import Chunks, ShardFile
+from xr_backend.write.shards import patch
+from xr_backend.write.shards.patch import FromValues, Pack, Patch
 
-_TILE_BYTES = 2**20
+P = TypeVar("P", bound=Patch)
 
 
 def on_host(block: Any, prototype: Prototype = NUMPY) -> Any:
@@ -40,73 +37,56 @@ def on_host(block: Any, prototype: Prototype = NUMPY) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class Writer:
-    array: StoredArray
+    array: StoredArray  # as it will be once the write is committed
+    shown: tuple[int, ...] | None  # its shape until then, or None if it is new
     write_empty_chunks: bool = True
-    pack: Callable[[NDArray[Any]], NDArray[Any]] | None = None  # element-wise, to the stored type
+    pack: Pack | None = None  # element-wise, to the stored type
 
-    def write(self, selection: Selection, values: NDArray[Any], width: int = threads.CORES) -> None:
-        """Store values of the selection's shape, encoding on up to `width` cores."""
+    def is_shown(self, tile: Tile) -> bool:
+        """Whether readers see some of this shard before the write is committed."""
+        along = zip(self.array.meta.shards, tile.cell, self.shown or (), strict=False)
+        return self.shown is not None and all(axis.start(n) < end for axis, n, end in along)
+
+    def tiles(self, selection: Selection) -> list[Tile]:
+        """One for each shard."""
+        return list(self.array.plan(selection.groups)) if selection.size else []
+
+    def patches(self, selection: Selection, values: NDArray[Any]) -> list[Patch]:
+        """`values` have the selection's shape."""
         if not selection.size:
-            return
-        array, dims = self.array, list(selection.flat_dims)
+            return []
+        dims = list(selection.flat_dims)
         free = [dim for dim in range(values.ndim) if dim not in dims]
         flat = values.transpose(dims + free).reshape(selection.flat_shape)
-        plan = array.plan(selection.groups)
-        nbytes = plan.decoded_items * array.meta.dtype.itemsize
-        width = width if nbytes > _TILE_BYTES else 1
+        return [
+            FromValues(self.array, tile, flat, self.pack, keep_empty=self.write_empty_chunks)
+            for tile in self.tiles(selection)
+        ]
 
-        def write_shard(numbered: tuple[int, Tile]) -> None:
-            number, wanted = numbered
-            shared = array.store.remote or len(plan) - number <= width
-            with array.location(array.key(wanted.cell)):
-                self._write_shard(wanted, flat, width if shared else 1)
 
-        if array.store.remote:
-            remote = array.options.remote
-            each = math.prod(array.meta.extent(next(iter(plan)).cell)) * array.meta.dtype.itemsize
-            fitting = remote.memory_bytes // max(1, each)
-            in_flight = min(len(plan), remote.concurrency, max(1, fitting))
-            threads.wait_each(write_shard, enumerate(plan), in_flight)
-        else:
-            threads.compute_each(write_shard, enumerate(plan), min(len(plan), width))
+def each_patch(deliver: Callable[[P, int], object], patches: Sequence[P], width: int) -> None:
+    """Call `deliver` with each patch of one store, and the cores that it may use of `width`."""
+    if not patches:
+        return
+    store, remote = patches[0].array.store, patches[0].array.options.remote
+    sizes = [
+        each.wanted.count * math.prod(each.wanted.chunk_shape) * each.array.meta.dtype.itemsize
+        for each in patches
+    ]
+    width = width if sum(sizes) > patch.TILE_BYTES else 1
 
-    def _write_shard(self, wanted: Tile, flat: NDArray[Any], width: int) -> None:
-        meta, file = self.array.meta, ShardFile(self.array, wanted.cell)
-        chunk_bytes = math.prod(wanted.chunk_shape) * max(1, flat.itemsize)
-        covered: list[Tile] = []
-        partial: list[Tile] = []
-        for tile in wanted.cut(max(1, _TILE_BYTES // chunk_bytes)):
-            (covered if tile.is_whole or tiles.covered(meta, tile).all() else partial).append(tile)
+    def one(numbered: tuple[int, P]) -> None:
+        number, each = numbered
+        # A thread keeps a shard to itself until there are too few left to go round.
+        shared = store.remote or len(patches) - number <= width
+        with each.array.location(each.key):
+            deliver(each, width if shared else 1)
+        each.forget()
 
-        new: Chunks = {}
-        each = threads.compute_on_pool if self.array.store.remote else threads.compute_each
-        if covered:
-            each(lambda t: new.update(self._encode(file, t, flat, {})), covered, width)
-        # The pool's threads may be waiting for this lock, so its holder must not wait for them.
-        with locks.lock(self.array.store, file.key):
-            old = {} if len(new) == meta.chunks_in_bounds(wanted.cell) else file.read()
-            for tile in partial:
-                new.update(self._encode(file, tile, flat, old))
-            threads.check_interrupt()
-            file.publish(old | new)
-
-    def _encode(self, file: ShardFile, tile: Tile, flat: NDArray[Any], old: Chunks) -> Chunks:
-        meta, numbers = self.array.meta, tile.numbers(file.counts).tolist()
-        values = pos.take(flat, tile.target)
-        if self.pack is not None:
-            values = self.pack(values)
-        if not tile.is_whole:
-            gone = tiles.covered(meta, tile).tolist()
-            pieces = [None if g else old.get(n) for n, g in zip(numbers, gone, strict=True)]
-            views = [None if piece is None else memoryview(piece) for piece in pieces]
-            before = HostDecoder(meta).decode(tile, views, None).values
-            values = tiles.overlay(tile, before, values, meta.dtype)
-        stack = tiles.stack(tile, values)
-        keep_all = self.write_empty_chunks or not meta.has_fill_value
-        empty = [False] * len(stack) if keep_all else tiles.all_fill(stack, meta.fill)
-        encode = meta.chain.encode
-        # `bytes` copies only what still lies in the stack, whose memory is used again.
-        return {
-            number: None if empty[n] else bytes(encode(stack[n, ...]))
-            for n, number in enumerate(numbers)
-        }
+    if store.remote:
+        fitting = max(1, remote.memory_bytes // max(1, *sizes))
+        threads.wait_each(one, enumerate(patches), min(len(patches), remote.concurrency, fitting))
+    elif store.flushes:  # more encode while some wait for the disk
+        threads.wait_each(one, enumerate(patches), min(len(patches), 2 * width))
+    else:
+        threads.compute_each(one, enumerate(patches), min(len(patches), width))

@@ -1,0 +1,1 @@
+from tests.write.places import place  # noqa: F401 - a fixture

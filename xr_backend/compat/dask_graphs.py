@@ -1,0 +1,55 @@
+"""What a Dask array was made from. Where a function cannot tell, a write only needs more memory.
+
+These can go when Dask's arrays are expressions, as those of dask-array are.
+https://github.com/dask/dask/blob/main/dask/array/rechunk.py
+https://github.com/dask/dask/blob/main/dask/array/core.py
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+from dask._task_spec import DataNode, Task
+from dask.array.core import Array
+from dask.blockwise import Blockwise
+from dask.highlevelgraph import MaterializedLayer
+from xarray.core.indexing import ImplicitToExplicitIndexingAdapter
+
+
+def before_rechunk(array: Any) -> Any:
+    """The same values in the blocks that they had before any final calls of `rechunk`."""
+    while type(getattr(array, "expr", None)).__name__ == "Rechunk":
+        array = type(array)(array.expr.array)
+    while isinstance(array, Array) and array.name.startswith(("rechunk-merge-", "rechunk-p2p-")):
+        graph = array.dask
+        names = list(graph.dependencies.get(array.name, ()))
+        notes = len(names) == 1 and graph.layers[names[0]].collection_annotations
+        if not notes or (notes.get("shape"), notes.get("dtype")) != (array.shape, array.dtype):
+            break
+        array = Array(graph, names[0], notes["chunks"], meta=array._meta)
+    return array
+
+
+def sliced_array(array: Any) -> Any:
+    """The lazy array of xarray's of which `array`'s blocks are slices, if that is all they are."""
+    layers = array.dask.layers if isinstance(array, Array) else {}
+    key = f"original-{array.name}"
+    held = layers[key][key] if key in layers else None
+    held = held.value if isinstance(held, DataNode) else held
+    return held.array if isinstance(held, ImplicitToExplicitIndexingAdapter) else None
+
+
+def constants(array: Any) -> Iterator[Any]:
+    """The objects that `from_array` has put into a graph: as nodes, or inlined in its tasks."""
+    for layer in getattr(getattr(array, "dask", None), "layers", {}).values():
+        if isinstance(layer, Blockwise):
+            yield from (held for held, dims in layer.indices if dims is None)
+            yield from _arguments(layer.task)
+        elif isinstance(layer, MaterializedLayer):
+            yield from (layer[key] for key in layer if isinstance(key, str))
+
+
+def _arguments(task: Any) -> Iterator[Any]:
+    for argument in task.args if isinstance(task, Task) else ():
+        yield from _arguments(argument) if isinstance(argument, Task) else [argument]

@@ -1,0 +1,165 @@
+"""Opening a source as it is stored: nothing is unpacked, masked or read as a time."""
+
+from __future__ import annotations
+
+import glob
+import math
+import os
+import posixpath
+import uuid
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from xr_backend.engine.entrypoint import Entrypoint
+from xr_backend.engine.lazy import wrappers
+from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
+from xr_backend.stores.redact import public_url
+from xr_backend.stores.urls import is_url
+from xr_backend.write.convert.notes import Notes
+from xr_backend.write.encode.attributes import as_json
+
+BLOCK_BYTES = 2**23
+REPEATED_DIMS = "Duplicate dimension names"  # xarray warns of m(x, x) at every step; it is copied
+# Each is named, because xarray.open_groups ignores decode_cf=False.
+_DECODERS = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords")
+_RAW: dict[str, Any] = dict.fromkeys((*_DECODERS, "concat_characters", "cache"), False)
+
+
+class File(NamedTuple):
+    name: str  # for messages, so without a URL's secrets
+    groups: dict[str, xr.Dataset]
+
+
+def paths_of(sources: Sequence[str], target: str) -> list[str]:
+    paths = [path for source in sources for path in _matches(source)]
+    inside = os.path.join(os.path.realpath(os.path.expanduser(target)), "")
+    if any(os.path.join(os.path.realpath(path), "").startswith(inside) for path in paths):
+        raise UnsupportedError("A source lies in the target. Convert to another place.")
+    return paths
+
+
+@contextmanager
+def opened(
+    path: str, storage_options: dict[str, Any] | None, notes: Notes, *, chunked: bool
+) -> Iterator[File]:
+    """If `chunked`, variables are Dask arrays whose blocks follow the stored chunks."""
+    name = public_url(path) if is_url(path) else path
+    is_zarr = is_url(path) or os.path.isdir(path) or path.lower().endswith(".zip")
+    # netCDF4 skips a variable of a type that it cannot read, with a warning that names no file.
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        warnings.filterwarnings("ignore", REPEATED_DIMS)
+        warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
+        groups = _open_zarr(path, storage_options, chunked) if is_zarr else _open_file(path)
+    for text in (str(each.message) for each in caught):
+        notes.add(text, "", f"On opening {name!r}: {text!r}")
+    with ExitStack() as stack:
+        for group in groups.values():
+            stack.callback(group.close)
+        for where, group in groups.items():
+            _leave_out_attributes(group.attrs, where, name, notes)
+            for key, variable in group.variables.items():
+                owner = member(where, key)
+                if not is_zarr:
+                    _prepare(variable, owner, name, chunked)
+                _leave_out_attributes(variable.attrs, owner, name, notes)
+        yield File(name, groups)
+
+
+def member(group: str, name: object) -> str:
+    """What messages call a variable."""
+    return posixpath.join(group, str(name)).lstrip("/")
+
+
+def _matches(source: str) -> list[str]:
+    if is_url(source):
+        return [source]
+    path = os.path.expanduser(source)
+    if found := [path] if os.path.exists(path) else sorted(glob.glob(path)):
+        return found
+    raise NotFoundError(f"There is no file or folder {source!r}. Check the path.")
+
+
+def _open_zarr(
+    path: str, storage_options: dict[str, Any] | None, chunked: bool
+) -> dict[str, xr.Dataset]:
+    return xr.open_groups(
+        path,
+        engine=Entrypoint,
+        chunks={} if chunked else None,
+        storage_options=storage_options,
+        prototype="numpy",
+        **_RAW,
+    )
+
+
+def _open_file(path: str) -> dict[str, xr.Dataset]:
+    engines = xr.backends.list_engines()
+    engine = next((name for name, each in engines.items() if each.guess_can_open(path)), None)
+    if engine is None:
+        raise UnsupportedError(
+            f"No installed engine of xarray's opens {path!r}. For NetCDF: pip install netCDF4."
+        )
+    try:
+        if engines[engine].supports_groups:
+            return xr.open_groups(path, engine=engine, **_RAW)
+        return {"/": xr.open_dataset(path, engine=engine, cache=False, decode_cf=False)}
+    except (AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+        raise UnsupportedError(
+            f"xarray cannot open {path!r}: {str(error)!r}. Repair the file, or leave it out."
+        ) from error
+
+
+def _prepare(variable: xr.Variable, owner: str, file: str, chunked: bool) -> None:
+    if _is_ragged(variable):
+        raise UnsupportedError(
+            f"The variable {owner!r} of {file!r} holds lists of any length, which Zarr cannot "
+            "store. Convert a copy of the file without it."
+        )
+    if (key := "least_significant_digit") in variable.encoding:  # xarray moved it there
+        variable.attrs[key] = variable.encoding[key]
+    if not chunked or isinstance(variable, xr.IndexVariable):
+        return
+    if variable.ndim and variable.size:
+        # Without a name, Dask would pickle the open file to make one.
+        variable.data = variable.chunk(_block(variable), f"read-{uuid.uuid4().hex}").data
+    else:
+        variable.load()
+
+
+def _is_ragged(variable: xr.Variable) -> bool:
+    """xarray gives such a variable the dtype of its lists' items, so netCDF4 has to be asked."""
+    stored = wrappers(variable._data)[-1]
+    if type(stored).__name__ == "NetCDF4ArrayWrapper":
+        datatype = stored.get_array().datatype
+        return type(datatype).__name__ == "VLType" and datatype.dtype is not str
+    return isinstance((variable.dtype.metadata or {}).get("vlen"), np.dtype)  # as h5py marks it
+
+
+def _block(variable: xr.Variable) -> dict[Any, int]:
+    """As many whole chunks as fit, taken along the last dimensions first."""
+    stored = variable.encoding.get("chunksizes") or (1,) * variable.ndim
+    block = list(map(min, stored, variable.shape))
+    for axis in reversed(range(variable.ndim)):
+        room = BLOCK_BYTES // (math.prod(block) * max(1, variable.dtype.itemsize))
+        block[axis] = min(variable.shape[axis], block[axis] * max(1, room))
+    return dict(zip(variable.dims, block, strict=True))
+
+
+def _leave_out_attributes(attrs: dict[Any, Any], owner: str, file: str, notes: Notes) -> None:
+    # The writer has its own spellings for the marks of gaps.
+    for key in [key for key in attrs if key not in ("_FillValue", "missing_value")]:
+        try:
+            as_json({key: attrs[key]})
+        except MetadataError:
+            del attrs[key]
+            notes.add(
+                ("not JSON", key),
+                owner,
+                f"The attribute {key!r} of {owner!r} in {file!r} is left out: JSON cannot hold it.",
+            )
