@@ -8,6 +8,7 @@ zarr-python's. `lead` is the fastest peer's time over ours, so above 1 we are ah
 time to only read and decompress the same chunks and fill a fresh result, on as many threads; a
 reduction has no result to fill, and rows that wait on a server or read no chunks have no limit.
 MB is the peak resident memory above what the process held when the clock started.
+The rechunk-2gb rows run only when --only asks for them: they need 6 GB of memory, 10 GB of disk.
 Exits 1 if we fail, differ, or miss --need or --need-each.
 """
 
@@ -34,12 +35,12 @@ def parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--only", nargs="+", default=[""], metavar="PREFIX", help="rows whose names start so")
+    add("--only", nargs="+", default=[], metavar="PREFIX", help="rows whose names start so")
     readers = [reader for reader in READERS if reader not in UNAVAILABLE]
     add("--readers", nargs="+", default=readers, choices=readers)
     add("--repeats", type=int, default=3)
     stores = Path(tempfile.gettempdir(), "xr-yardstick")
-    add("--data", type=Path, default=stores, help="where the stores are kept (1.1 GB)")
+    add("--data", type=Path, default=stores, help="where the stores are kept (1.2 GB)")
     add("--json", type=Path, help="write every figure here")
     add("--plot", type=Path, help="draw a chart here")
     add("--need", type=float, default=0, help="least geometric mean of the leads")
@@ -74,7 +75,8 @@ def main() -> int:
         )
     table, columns = {}, []
     for name, row in ROWS.items():
-        if not name.startswith(tuple(args.only)):
+        wanted = name.startswith(tuple(args.only)) if args.only else not row.on_request
+        if not wanted:
             continue
         contenders = [c for c in row.contenders if c in args.readers or c not in READERS]
         if (shown := [c for c in contenders if c != LIMIT]) != columns:

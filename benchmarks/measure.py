@@ -9,12 +9,14 @@ import tempfile
 import time
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import psutil
+
+import xr_backend as xb
 
 from .readers import IMPORTS, ORACLE, OURS, READERS
 from .row import LIMIT
@@ -32,6 +34,7 @@ class Timing:
     peak_mb: float
     requests: int = 0
     fetched_mb: float = 0.0
+    chunks_decoded: int | None = None  # known only for ours
 
 
 @dataclass
@@ -84,11 +87,13 @@ def time_once(
     with suppress(OSError):  # Linux can forget the peak of the set-up
         Path("/proc/self/clear_refs").write_text("5")
     resident = psutil.Process().memory_info().rss
-    start = time.perf_counter()
-    result = work()
-    seconds = time.perf_counter() - start
+    with xb.counters() if contender == OURS else nullcontext() as counted:
+        start = time.perf_counter()
+        result = work()
+        seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_UNIT - resident
-    return Timing(seconds, max(peak, 0) / 1e6), None if contender == LIMIT else row.evidence(result)
+    timing = Timing(seconds, max(peak, 0) / 1e6, chunks_decoded=counted and counted.chunks_decoded)
+    return timing, None if contender == LIMIT else row.evidence(result)
 
 
 def agree(actual: np.ndarray, expected: np.ndarray) -> bool:

@@ -17,10 +17,10 @@ from dask.system import CPU_COUNT
 from .measure import Outcome
 from .readers import OURS
 from .row import LIMIT
-from .rows import scale
+from .rows import rechunk, scale
 
 Table = dict[str, Outcome]
-PACKAGES = ["xr_backend", "xarray", "dask", "zarr", "zarrs", "tensorstore", "rustytree-xarray"]
+PACKAGES = [OURS, "xarray", "dask", "zarr", "zarrs", "tensorstore", "rustytree-xarray", "cubed"]
 
 
 def machine() -> str:
@@ -71,6 +71,14 @@ def summary(table: Table) -> Iterator[str]:
                 f"{name}: {ours[name].seconds / baseline.seconds:.2f} times the time of "
                 f"{scale.BASELINE}, in {ours[name].peak_mb:.0f} MB"
             )
+    for name in filter(ours.__contains__, rechunk.ROWS):
+        yield (
+            f"{name}: decoded {rechunk.times_decoded(name, ours[name].chunks_decoded):.2f} times "
+            f"the data, in {ours[name].peak_mb * 1e6 / rechunk.BUDGET:.2f} times the budget"
+        )
+    if {rechunk.SMALL, rechunk.LARGE} <= ours.keys():
+        growth = ours[rechunk.LARGE].seconds / ours[rechunk.SMALL].seconds
+        yield f"{rechunk.LARGE}: {growth:.2f} times the time of {rechunk.SMALL}"
 
 
 def document(table: Table) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Row:
     # Untimed: turns what the timed call returned into numbers that must match the oracle's.
     # The oracle is zarr-python, or in a row without it the first peer.
     evidence: Callable[[Any], np.ndarray] = sample
+    on_request: bool = False  # so slow or large that it runs only when --only asks for it
 
 
 def reading(

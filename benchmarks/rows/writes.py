@@ -1,4 +1,7 @@
-"""Save a dataset that is in memory, with the same chunks, shards, codec and level for all."""
+"""Save a dataset that is in memory, with the same chunks, shards, codec and level for all.
+
+No peer calls fsync, so we do only in `write-flush`.
+"""
 
 import tempfile
 from collections.abc import Callable
@@ -7,6 +10,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 import zarr
+from dask import config
 from zarr.codecs import Crc32cCodec
 
 import xr_backend as xb
@@ -23,9 +27,10 @@ PIPELINES = {
 KEPT = ["chunks", "shards", "dtype", "scale_factor", "add_offset", "_FillValue"]
 
 
-def save(writer: str, ds: xr.Dataset, target: str, **keywords: object) -> str:
+def save(writer: str, ds: xr.Dataset, target: str, flush: bool = False, **keywords: object) -> str:
     if writer == OURS:
-        xb.to_zarr(ds, target, **keywords)
+        with config.set({"xr_backend.write.flush": flush}):
+            xb.to_zarr(ds, target, **keywords)
     else:
         pipeline = {"codec_pipeline.path": PIPELINES[writer], "async.concurrency": 64}
         with zarr.config.set(pipeline if PIPELINES[writer] else {}):
@@ -34,7 +39,13 @@ def save(writer: str, ds: xr.Dataset, target: str, **keywords: object) -> str:
 
 
 def prepare(
-    writer: str, url: str, *, steps: int = 32, dask: bool = False, append: bool = False
+    writer: str,
+    url: str,
+    *,
+    steps: int = 32,
+    dask: bool = False,
+    append: bool = False,
+    flush: bool = False,
 ) -> Callable:
     ds = xb.open_zarr(url, chunks=None).isel(time=slice(steps)).load()
     stored = ds.t2m.encoding
@@ -48,7 +59,7 @@ def prepare(
     if append:  # one step, into shards and chunks that are partly full
         save(OURS, ds.isel(time=slice(20)), target, encoding={"t2m": encoding})
         return partial(save, writer, ds.isel(time=[20]), target, append_dim="time")
-    return partial(save, writer, ds, target, encoding={"t2m": encoding})
+    return partial(save, writer, ds, target, flush, encoding={"t2m": encoding})
 
 
 def read_back(target: str) -> np.ndarray:
@@ -65,4 +76,5 @@ ROWS = {
     "write-small": writing("small", steps=8),
     "write-dask": writing("zstd", dask=True),
     "write-append": writing("zstd", append=True),
+    "write-flush": writing("zstd", flush=True),
 }
