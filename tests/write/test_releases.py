@@ -3,6 +3,9 @@
 To add this release's: `python -m tests.write.test_releases`.
 """
 
+import hashlib
+import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +13,7 @@ import pytest
 import xarray as xr
 
 import xr_backend as xb
-from tests.write.oracles import assert_stored
+from tests.write.oracles import assert_stored, files
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 ENCODING = {
@@ -32,6 +35,23 @@ def content():
 @pytest.mark.parametrize("release", ["0.1.0"])
 def test_it_still_opens(release):
     assert_stored(FIXTURES / f"{release}.zarr", content())
+
+
+def test_it_takes_an_append_after_a_kill_that_left_a_record(tmp_path):
+    """The record has each file as it was, and the digest of what it was to become."""
+    store = shutil.copytree(FIXTURES / "0.1.0.zarr", tmp_path / "s")
+    before = files(store)
+    grown = before["plain/zarr.json"].replace(b'"shape": [6, 3]', b'"shape": [9, 3]', 1)
+    assert grown != before["plain/zarr.json"]
+    (store / "plain/zarr.json").write_bytes(grown)
+    record = [
+        ["plain/zarr.json", before["plain/zarr.json"].decode(), hashlib.sha256(grown).hexdigest()],
+        ["zarr.json", before["zarr.json"].decode(), "0" * 64],
+    ]
+    (store / ".unfinished.json").write_text(json.dumps(record))
+    more = content().assign_coords(time=xr.date_range("2021", periods=6))
+    xb.to_zarr(more, store, append_dim="time")
+    assert_stored(store, xr.concat([content(), more], "time"))
 
 
 if __name__ == "__main__":
