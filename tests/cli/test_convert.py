@@ -64,6 +64,14 @@ def test_netcdf_is_copied_as_it_is_packed(netcdf, tmp_path, flags, chunks, shard
     assert [codec.to_dict()["name"] for codec in t.compressors] == codecs
 
 
+def test_a_file_of_one_day_takes_hourly_appends(tmp_path):
+    hours = weather(3, freq="h")
+    hours.isel(time=[0]).to_netcdf(tmp_path / "a.nc")
+    assert convert(tmp_path / "a.nc", tmp_path / "s") == 0
+    xb.to_zarr(hours.isel(time=[1, 2]), tmp_path / "s", append_dim="time")
+    assert_stored(tmp_path / "s", hours)
+
+
 def test_netcdf3(tmp_path):
     weather().to_netcdf(tmp_path / "a.nc", format="NETCDF3_64BIT")
     assert convert(tmp_path / "a.nc", tmp_path / "s") == 0

@@ -143,7 +143,9 @@ def test_labels_change_with_all_that_they_label(saved):
 
 def test_a_write_of_only_coordinates_relabels(saved):
     expected = field(range(4))
-    expected["lat"] = expected.lat.copy(data=[0.3, 0.2, 0.1])
+    with pytest.raises(xb.errors.MetadataError, match=r"another order.*open_array"):
+        xb.to_zarr(expected[["lat"]].isel(lat=[2, 1, 0]), saved, mode="a")
+    expected["lat"] = expected.lat.copy(data=[5.0, 6, 7])
     xb.to_zarr(expected[["lat"]], saved, mode="r+")
     assert_stored(saved, expected)
 
@@ -191,6 +193,94 @@ def test_groups_lie_under_the_labels_of_their_parents(tmp_path):
     alone = tree([1])["a/b"].to_dataset().isel(lat=[2, 1, 0])
     xb.to_zarr(alone, tmp_path, group="a/b", region="auto")
     xr.testing.assert_equal(xr.open_datatree(tmp_path, engine="zarr").load(), tree([0, 1, 2]))
+
+
+def test_labels_that_groups_inherit_do_not_change_without_them(tmp_path):
+    def tree(lat, child):
+        values = xr.Dataset({"t": ("lat", np.array(lat) * 10)})
+        return xr.DataTree.from_dict({"/": xr.Dataset(coords={"lat": lat}), child: values})
+
+    xb.to_zarr(tree([1, 2, 3], "a"), tmp_path)
+    xb.to_zarr(tree([3, 2, 1], "b"), tmp_path, mode="a")
+    for other in (tree([4, 5, 6], "b"), xr.Dataset({"u": ("lat", [0, 0, 0])}, {"lat": [4, 5, 6]})):
+        with pytest.raises(xb.errors.MetadataError, match="coordinate 'lat'"):
+            xb.to_zarr(other, tmp_path, mode="a")
+    xb.to_zarr(
+        xr.Dataset(coords={"lat": [3, 1, 2], "t": ("lat", [30, 10, 20])}), tmp_path, mode="a"
+    )
+    for node in xr.open_datatree(tmp_path, engine="zarr").subtree:
+        assert node.t.values.tolist() == (node.lat * 10).values.tolist() == [10, 20, 30]
+
+
+def undecoded(time):
+    """Only its attributes say which variables are labels."""
+    notes = {"coordinates": "lat2", "grid_mapping": "crs"}
+    crs = {"grid_mapping_name": "transverse_mercator", "longitude_of_central_meridian": 9.0}
+    variables = {
+        "t": (("time", "x"), [[time, -time]], notes),
+        "lat2": ("x", [50.0, 51.0]),
+        "id": ("x", [7, 8], {"cf_role": "timeseries_id"}),
+        "x": ("x", [1.0, 2.0], {"bounds": "x_edges", "positive": "up"}),
+        "x_edges": (("x", "side"), [[0.5, 1.5], [1.5, 2.5]]),
+        "time": ("time", [time], {"units": "days since 2020-01-01", "bounds": "time_edges"}),
+        "time_edges": (("time", "side"), [[time, time + 1]]),
+        "crs": ((), time, crs),
+    }
+    return xr.Dataset(variables)
+
+
+@pytest.mark.parametrize("keywords", [{"append_dim": "time"}, {"region": {"time": slice(0, 1)}}])
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("lat2", lambda v: v + 1),
+        ("id", lambda v: v[::-1]),
+        ("x_edges", lambda v: v * 2),
+        ("x", lambda v: v.to_base_variable()._replace(attrs=v.attrs | {"positive": "down"})),
+        ("crs", lambda v: v._replace(attrs=v.attrs | {"longitude_of_central_meridian": 15})),
+    ],
+)
+def test_what_attributes_name_as_labels_is_compared(tmp_path, keywords, name, change):
+    xb.to_zarr(undecoded(1), tmp_path)
+    part, before = undecoded(2 if "append_dim" in keywords else 1), files(tmp_path)
+    with pytest.raises(xb.errors.MetadataError) as caught:
+        xb.to_zarr(part.assign({name: change(part.variables[name])}), tmp_path, **keywords)
+    assert caught.value.variable == name
+    assert files(tmp_path) == before
+    flipped = part.isel(x=[1, 0]).assign(x_edges=part.x_edges.variable[::-1, ::-1])
+    xb.to_zarr(flipped, tmp_path, **keywords)
+    found = xr.load_dataset(tmp_path, engine="zarr", decode_cf=False)
+    xr.testing.assert_equal(found.isel(time=[-1]).drop_vars("crs"), part.drop_vars("crs"))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "key"),
+    [
+        ('PROJCS["a",AUTHORITY["EPSG","32632"]]', 'PROJCRS["b",ID["EPSG",32632]]', None),
+        ('PROJCS["a",AUTHORITY["EPSG","32632"]]', 'PROJCRS["b",ID["EPSG",32633]]', "crs_wkt"),
+        ('PROJCS["a"]', 'PROJCS["b"]', "crs_wkt"),
+    ],
+)
+def test_projections_are_told_apart(first, second, key):
+    assert meaning.difference({"crs_wkt": first}, {"crs_wkt": second}) == key
+
+
+def test_the_stores_packing_does_not_round_in_silence(tmp_path):
+    def rain(values, units, **encoding):
+        return xr.Dataset({"r": xr.Variable("x", values, {"units": units}, encoding)})
+
+    packing = {"dtype": "i2", "scale_factor": 1.0, "_FillValue": -1}
+    xb.to_zarr(rain([1234.0, 400.0], "mm", **packing), tmp_path)
+    with pytest.raises(xb.errors.MetadataError, match=r"scale_factor=0\.01.*drop_encoding"):
+        xb.to_zarr(rain([0.25], "mm", **packing | {"scale_factor": 0.01}), tmp_path, append_dim="x")
+    xb.to_zarr(rain([1.234, 0.4], "m"), tmp_path, mode="a")
+    assert_stored(tmp_path, rain([1.234, 0.4], "m"))
+
+
+def test_appended_labels_are_not_rounded_into_each_other(tmp_path):
+    xb.to_zarr(xr.Dataset(coords={"day": np.float32([2459000])}), tmp_path)
+    with pytest.raises(xb.errors.UnsupportedError, match=r"2459000\.04.*float32"):
+        xb.to_zarr(xr.Dataset(coords={"day": [2459000.04]}), tmp_path, append_dim="day")
 
 
 def test_a_label_that_is_appended_again_is_pointed_out(saved):

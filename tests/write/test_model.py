@@ -170,7 +170,9 @@ class History:
         if not self.stale:
             return self.plan_for_later()
         delayed, handle, part, then = self.stale.pop(0)
-        same_store = then.time[0] == self.model.time[0]
+        same_store = bool(then.time[0] == self.model.time[0])
+        packed = [each.dtype == "i2" for each in (handle, self.place.open("t"))]
+        same_store &= packed[0] == packed[1]  # new units make the array anew
         if same_store and then.t.attrs == self.model.t.attrs:
             delayed.compute()
             self.model = self.merged(part)

@@ -153,6 +153,24 @@ def test_memory_stays_within_twice_the_budget(tmp_path, computed):
     np.testing.assert_array_equal(found.ravel(), np.arange(shape[0] * shape[1]))
 
 
+@pytest.mark.parametrize("change", [lambda ds: ds.rename(time="day"), xr.Dataset.drop_encoding])
+def test_a_source_of_unknown_chunks_is_read_once(maps, tmp_path, monkeypatch, change):
+    gets, get = [], zarr.storage.LocalStore.get
+    ds = change(xr.open_dataset(maps, engine="zarr")).chunk(y=8, x=8)
+    monkeypatch.setattr(
+        zarr.storage.LocalStore, "get", lambda *a, **k: gets.append(1) or get(*a, **k)
+    )
+    xb.to_zarr(ds, tmp_path, memory="400kB")
+    assert len(gets) == SHAPE[0]
+
+
+@pytest.mark.parametrize("engine", ["xr_backend", "zarr"])
+def test_a_rechunk_that_dask_must_do_is_pointed_out(maps, tmp_path, engine):
+    ds = xr.open_dataset(maps, engine=engine, chunks={}).chunk(time=-1, y=16, x=16)
+    with pytest.warns(UserWarning, match=r"Call \.chunk\(\) last"):
+        xb.to_zarr(ds - 1, tmp_path, memory="400kB")
+
+
 def test_what_one_pass_can_do_needs_no_temporary_store(maps, tmp_path, spooled):
     ds = xb.open_zarr(maps)
     xb.to_zarr(ds, tmp_path / "a", encoding=SERIES)
@@ -207,6 +225,8 @@ def test_progress_is_counted_on_threads_and_a_cluster(maps, place, client, monke
     [
         (lambda ds: ds.chunk(time=-1, lat=4, lon=4), {}, (96, 4, 4)),
         (lambda ds: ds.chunk(time=1, lat=-1, lon=-1) + 1, {}, (1, 16, 24)),
+        (lambda ds: ds.chunk(time=(6, 90), lat=4, lon=4), {}, (90, 4, 4)),
+        (lambda ds: ds.chunk(time=1).mean(["lat", "lon"]), {}, (96,)),
         (lambda ds: ds.load().chunk(time=10), {}, (10, 16, 24)),
         (lambda ds: ds.chunk(time=-1, lat=4, lon=4), {"t2m": {"dtype": "f4"}}, (96, 4, 4)),
         (lambda ds: ds.chunk(time=-1, lat=4, lon=4), {"t2m": {"chunks": (3, 3, 3)}}, (3, 3, 3)),

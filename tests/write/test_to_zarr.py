@@ -103,6 +103,18 @@ def test_a_refused_write_changes_nothing(saved, change, keywords, message):
     assert files(saved.parent) == before
 
 
+def test_a_variable_is_replaced_by_one_with_more_dimensions(tmp_path):
+    for ds in (xr.Dataset({"t": 1.0}), weather()):
+        xb.to_zarr(ds, tmp_path, mode="w")
+        assert_stored(tmp_path, ds)
+
+
+def test_blocks_of_unknown_size_are_refused(tmp_path):
+    values = weather().t.chunk().data.ravel()
+    with pytest.raises(xb.errors.UnsupportedError, match="compute_chunk_sizes"):
+        xb.to_zarr(xr.Dataset({"t": ("x", values[values > 280])}), tmp_path)
+
+
 def test_regions(saved):
     expected = weather()
     for part, keywords in [

@@ -16,12 +16,14 @@ from dask.blockwise import Blockwise
 from dask.highlevelgraph import MaterializedLayer
 from xarray.core.indexing import ImplicitToExplicitIndexingAdapter
 
+_RECHUNKED = ("rechunk-merge-", "rechunk-p2p-")
+
 
 def before_rechunk(array: Any) -> Any:
     """The same values in the blocks that they had before any final calls of `rechunk`."""
     while type(getattr(array, "expr", None)).__name__ == "Rechunk":
         array = type(array)(array.expr.array)
-    while isinstance(array, Array) and array.name.startswith(("rechunk-merge-", "rechunk-p2p-")):
+    while isinstance(array, Array) and array.name.startswith(_RECHUNKED):
         graph = array.dask
         names = list(graph.dependencies.get(array.name, ()))
         notes = len(names) == 1 and graph.layers[names[0]].collection_annotations
@@ -29,6 +31,23 @@ def before_rechunk(array: Any) -> Any:
             break
         array = Array(graph, names[0], notes["chunks"], meta=array._meta)
     return array
+
+
+def was_just_chunked(array: Any) -> bool:
+    """Whether the last thing done to it was to make it a Dask array, or to rechunk or select it."""
+    made = ("array-", "xarray-", "open_dataset-", "rechunk-", "read-", "select-")
+    return str(getattr(array, "name", "")).startswith(made)
+
+
+def rechunks(array: Any) -> Iterator[tuple[Any, Any]]:
+    """The chunks before and after each call of `rechunk` on the way to the array."""
+    layers = array.dask.layers if isinstance(array, Array) else {}
+    for name in (name for name in layers if name.startswith(_RECHUNKED)):
+        notes = [
+            layers[each].collection_annotations for each in (*array.dask.dependencies[name], name)
+        ]
+        if len(notes) == 2 and all(notes):
+            yield notes[0]["chunks"], notes[1]["chunks"]
 
 
 def sliced_array(array: Any) -> Any:

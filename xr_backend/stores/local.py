@@ -183,7 +183,10 @@ class LocalStore(Store):
 
 def flush_folder(path: str) -> None:
     """Not every system and file system can, and not every folder above a store may be opened."""
-    with _reporting("flush", path), suppress(FileNotFoundError, PermissionError):
+    with (
+        _reporting("flush", path),
+        suppress(FileNotFoundError, NotADirectoryError, PermissionError),
+    ):
         descriptor = os.open(path, os.O_RDONLY)
         try:
             os.fsync(descriptor)

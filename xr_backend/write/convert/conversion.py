@@ -11,7 +11,7 @@ from typing import Any
 from xarray import IndexVariable, Variable
 
 from xr_backend.errors import NotFoundError
-from xr_backend.write.convert import joining, opening
+from xr_backend.write.convert import joining, opening, times
 from xr_backend.write.convert.notes import Notes
 from xr_backend.write.encode import cf
 from xr_backend.write.plan.groups import Groups
@@ -33,11 +33,13 @@ class Conversion:
         joins = len(paths) > 1 or self.concat_dim is not None
         with warnings.catch_warnings(), ExitStack() as stack:
             warnings.filterwarnings("ignore", opening.REPEATED_DIMS)
+            stack.enter_context(opening.small_caches())
             files = [
                 stack.enter_context(opening.opened(path, storage_options, notes, chunked=joins))
                 for path in paths
             ]
             groups = joining.join(files, self.concat_dim, notes) if joins else files[0].groups
+            groups = {path: times.in_seconds(group) for path, group in groups.items()}
             dims = {str(dim) for group in groups.values() for dim in group.dims}
             if unknown := sorted({*self.chunks, *self.shards} - dims):
                 raise NotFoundError(

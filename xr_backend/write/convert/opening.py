@@ -10,6 +10,7 @@ import uuid
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,22 @@ def opened(
                     _prepare(variable, owner, name, chunked)
                 _leave_out_attributes(variable.attrs, owner, name, notes)
         yield File(name, groups)
+
+
+@contextmanager
+def small_caches() -> Iterator[None]:
+    """netCDF4 keeps 64 MiB of chunks for each open variable. A copy reads each chunk once."""
+    if find_spec("netCDF4") is None:
+        yield
+        return
+    import netCDF4
+
+    before = netCDF4.get_chunk_cache()
+    netCDF4.set_chunk_cache(2**20)
+    try:
+        yield
+    finally:
+        netCDF4.set_chunk_cache(*before)
 
 
 def member(group: str, name: object) -> str:

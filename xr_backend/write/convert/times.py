@@ -7,27 +7,27 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from xarray import SerializationWarning, Variable, conventions
+from xarray import Dataset, SerializationWarning, Variable, conventions
 from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
 from xarray.coding.times import infer_datetime_units
 
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError
-
-_ALIASES = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+from xr_backend.write.encode import clock
+from xr_backend.write.encode.cf import PACKING
+from xr_backend.write.encode.times import counted
 
 
 def is_dated(variable: Variable) -> bool:
-    return variable.dtype.kind == "M" or " since " in str(variable.attrs.get("units"))
+    return variable.dtype.kind == "M" or counted(variable.attrs) == "dates"
 
 
 def is_duration(variable: Variable) -> bool:
-    return variable.dtype.kind == "m" or str(variable.attrs.get("dtype")).startswith("timedelta64")
+    return variable.dtype.kind == "m" or counted(variable.attrs) == "timedeltas"
 
 
 def calendar(variable: Variable) -> str:
-    name = str(variable.attrs.get("calendar", "standard")).lower()
-    return _ALIASES.get(name, name)
+    return clock.plain(variable.attrs.get("calendar", "standard"))
 
 
 def decoded(name: str, found: list[tuple[str, Variable]]) -> list[Variable]:
@@ -57,6 +57,29 @@ def share_units(variables: Mapping[str, Variable]) -> None:
             dates = np.concatenate([each.load().values.ravel() for each in both])
             for each in both:
                 each.encoding |= {"units": infer_datetime_units(dates), "dtype": np.dtype("i8")}
+
+
+def in_seconds(group: Dataset) -> Dataset:
+    """A single step is counted in seconds, with its bounds, so that any other can follow it."""
+    finer = {}
+    for dim, variable in group.variables.items():
+        unit, since, origin = str(variable.attrs.get("units")).partition(" since ")
+        if variable.dims != (dim,) or variable.size != 1 or not since:
+            continue
+        names = {dim, *bounds_names([variable.attrs]) & group.variables.keys()}
+        family = {name: group.variables[name] for name in names}
+        if (factor := clock.STEPS.get(unit, 0) // clock.SECOND) > 1 and all(
+            each.dtype.kind in "iu"
+            and not each.attrs.keys() & set(PACKING)
+            and each.attrs.get("units") in (None, variable.attrs["units"])
+            for each in family.values()
+        ):
+            for name, each in family.items():
+                units = {"units": f"seconds since {origin}"} if "units" in each.attrs else {}
+                finer[name] = Variable(
+                    each.dims, each.values.astype("i8") * factor, each.attrs | units
+                )
+    return group.assign(finer)
 
 
 def _decoded(name: str, file: str, variable: Variable, use_cftime: Any) -> Variable:

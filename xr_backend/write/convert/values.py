@@ -14,7 +14,8 @@ from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.write.convert import times
 from xr_backend.write.convert.parts import Part
 from xr_backend.write.encode import meaning
-from xr_backend.write.encode.cf import PACKING
+from xr_backend.write.encode.cf import PACKING, enum_flags
+from xr_backend.write.encode.marks import listed
 
 Pieces = dict[Part, Variable]  # one variable, in the files that have it
 
@@ -34,7 +35,7 @@ def unified(name: str, pieces: Pieces) -> Pieces:
         calendar = first.attrs.get("calendar", "standard")
         encoding = {"calendar": calendar} if times.is_dated(first) else {}
     elif _holds(first) == "text":
-        fill = next((marks[0] for marks in map(_marks, pieces.values()) if marks), None)
+        fill = next((mark for each in pieces.values() for mark in listed(each.attrs)), None)
         decoded = [unpacked(_guard_text(name, p.file, v, fill)) for p, v in pieces.items()]
         encoding = {"_FillValue": fill}
     else:
@@ -90,8 +91,9 @@ def _check_meaning(name: str, pieces: Pieces) -> None:
     keys = [key for key in meaning.KEYS if key != "units" or kinds - {"dates", "durations"}]
     stated: dict[str, tuple[Any, str]] = {}
     for part, variable in pieces.items():
-        attrs = _flags(variable) | variable.attrs
-        says = {key: plain(attrs[key]) for key in keys if key in attrs}
+        attrs = enum_flags(np.dtype("u1", metadata=dict(enum_of(variable)))) | variable.attrs
+        chosen = attrs if meaning.is_projection(attrs) else keys
+        says = {key: plain(attrs[key]) for key in chosen if key in attrs}
         says |= {"values": _holds(variable)}
         says |= {"enum": enum["enum"]} if (enum := enum_of(variable)) else {}
         before = {key: stated.setdefault(key, (value, part.file))[0] for key, value in says.items()}
@@ -103,22 +105,8 @@ def _check_meaning(name: str, pieces: Pieces) -> None:
             )
 
 
-def _flags(variable: Variable) -> dict[str, Any]:
-    """An enum in CF's words, to compare with files that have flags in its place."""
-    numbers = enum_of(variable).get("enum", {})
-    names = sorted(numbers, key=numbers.get)
-    flags = {"flag_values": sorted(numbers.values()), "flag_meanings": " ".join(names)}
-    return flags if numbers else {}
-
-
-def _marks(variable: Variable) -> list[Any]:
-    """The stored values that stand for a gap."""
-    stated = (variable.attrs.get(key) for key in ("_FillValue", "missing_value"))
-    return [mark for each in stated if each is not None for mark in np.ravel(each).tolist()]
-
-
 def _guard_text(name: str, file: str, variable: Variable, fill: Any) -> Variable:
-    if fill is None or fill in _marks(variable):
+    if fill is None or fill in listed(variable.attrs):
         return variable
     return _guarded(
         variable,
@@ -131,7 +119,7 @@ def _guard_text(name: str, file: str, variable: Variable, fill: Any) -> Variable
 def _guard_integers(name: str, file: str, variable: Variable) -> Variable:
     if variable.dtype.name not in ("int64", "uint64") or "scale_factor" in variable.attrs:
         return variable
-    marks = _marks(variable)
+    marks = listed(variable.attrs)
     return _guarded(
         variable,
         lambda values: (

@@ -34,7 +34,7 @@ def encode_new(name: str, variable: Variable) -> Encoded:
     conventions.ensure_not_multiindex(variable, name=name)
     wanted = variable.encoding.get("dtype")
     wanted = None if wanted is None or np.dtype(wanted).kind in "mM" else np.dtype(wanted)
-    flags = _flags(variable.dtype) or _flags(wanted)
+    flags = enum_flags(variable.dtype) or enum_flags(wanted)
     variable = _prepared(variable, wanted)
     attrs, encoding = variable.attrs, variable.encoding
     if attrs.keys().isdisjoint(flags):
@@ -144,7 +144,7 @@ def _prepared(variable: Variable, stored: np.dtype | None) -> Variable:
     return variable
 
 
-def _flags(dtype: Any) -> dict[str, Any]:
+def enum_flags(dtype: Any) -> dict[str, Any]:
     """The members of a NetCDF enum, as CF describes them."""
     members = (getattr(dtype, "metadata", None) or {}).get("enum")
     if not members:

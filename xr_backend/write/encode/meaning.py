@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-KEYS = ("units", "flag_values", "flag_masks", "flag_meanings")
+KEYS = ("units", "flag_values", "flag_masks", "flag_meanings", "positive")
+_WKT = ("crs_wkt", "spatial_ref")
 
 _SPELLINGS = {
     "K": r"kelvins?|deg(rees?)?[_ ]?k",
@@ -25,10 +26,42 @@ def difference(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> str | Non
     """An attribute that both have, and by which equal numbers would mean different things."""
     for key in KEYS:
         if key in first and key in second:
-            plain = _plain_units if key == "units" else _plain_flags
+            plain = {"units": _plain_units, "positive": _lower}.get(key, _plain_flags)
             if plain(first[key]) != plain(second[key]):
                 return key
+    return _other_projection(first, second) if is_projection(first) else None
+
+
+def counts_dates(attrs: Mapping[Any, Any]) -> bool:
+    return " since " in str(attrs.get("units"))
+
+
+def is_projection(attrs: Mapping[Any, Any]) -> bool:
+    """Whether they are those of a grid mapping, a variable whose value means nothing."""
+    return any(key in attrs for key in ("grid_mapping_name", *_WKT))
+
+
+def _other_projection(first: Mapping[Any, Any], second: Mapping[Any, Any]) -> str | None:
+    """Libraries word one projection's WKT differently, so CF's parameters count before it."""
+    common = [key for key in first if key in second and not key.startswith(("_", "missing"))]
+    for key in common:
+        ours, theirs = np.ravel(first[key]), np.ravel(second[key])
+        if ours.dtype.kind in "iuf" and theirs.dtype.kind in "iuf":
+            if ours.shape != theirs.shape or not np.allclose(ours, theirs, 1e-6, equal_nan=True):
+                return key
+        elif key == "grid_mapping_name" and first[key] != second[key]:
+            return key
+    for key in filter(common.__contains__, _WKT):
+        codes = [re.search(r'"EPSG",\s*"?(\d+)"?\]\s*\]\s*$', str(a[key])) for a in (first, second)]
+        if codes[0] and codes[1]:
+            return key if codes[0][1] != codes[1][1] else None
+        if "grid_mapping_name" not in common and first[key] != second[key]:
+            return key
     return None
+
+
+def _lower(text: Any) -> str:
+    return str(text).lower()
 
 
 def _plain_units(units: Any) -> str:

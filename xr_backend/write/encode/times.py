@@ -19,6 +19,7 @@ from xr_backend.location import Location
 from xr_backend.write.encode import clock as clocks
 from xr_backend.write.encode import marks
 from xr_backend.write.encode.clock import SECOND, STEPS, Clock
+from xr_backend.write.encode.meaning import counts_dates
 from xr_backend.write.encode.packing import SCALING, Pack, pack_for
 
 KEYS = ("units", "calendar")
@@ -33,7 +34,7 @@ def is_time(variable: Variable) -> bool:
 
 def counted(attrs: Mapping[Any, Any]) -> str | None:
     """What numbers with these attributes are read as, if that is times."""
-    if " since " in str(attrs.get("units")):
+    if counts_dates(attrs):
         return "dates"
     return "timedeltas" if str(attrs.get("dtype")).startswith("timedelta64") else None
 

@@ -16,6 +16,7 @@ from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.encode.cf import timing
+from xr_backend.write.encode.meaning import counts_dates
 
 
 class Existing:
@@ -25,6 +26,7 @@ class Existing:
         self.store, self.options, self.node = store, options, node
         members = node.children() if node else {}
         self.arrays = {name: each for name, each in members.items() if isinstance(each, ArrayNode)}
+        self._groups = [each for each in members.values() if isinstance(each, GroupNode)]
 
     @classmethod
     def at(cls, store: Store, path: str, options: Options, zarr_format: int | None) -> Existing:
@@ -52,6 +54,19 @@ class Existing:
         fits = group is not None and group.sizes.get(dim) == self.sizes[dim]
         return group.labelling(dim) if group and fits else None
 
+    def labelled_by(self, dims: set[Any]) -> set[str]:
+        """The paths of the arrays over these dims, also in the groups that inherit their labels."""
+        found = {
+            node.path
+            for name, node in self.arrays.items()
+            if dims <= set(node.dims or ()) and node.dims != (name,)
+        }
+        for node in self._groups if len(dims) == 1 else ():
+            below, (dim,) = Existing(self.store, self.options, node), dims
+            if dim not in below.arrays and below.sizes.get(dim) in (None, self.sizes.get(dim)):
+                found |= below.labelled_by(dims)
+        return found
+
     def array(self, name: str) -> StoredArray:
         node = self.arrays[name]
         return StoredArray(self.store, node.path, node.meta, self.options)
@@ -77,4 +92,4 @@ class Existing:
     @cached_property
     def _time_attrs(self) -> list[dict[str, Any]]:
         every = (node.attrs for node in self.arrays.values())
-        return [attrs for attrs in every if "since" in str(attrs.get("units"))]
+        return [attrs for attrs in every if counts_dates(attrs)]

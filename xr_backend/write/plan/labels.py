@@ -1,13 +1,14 @@
 """Bringing a dataset under the store's labels, so that no value lies under another's.
 
-Labels are compared as they would be stored. A coordinate may change only together with every
-value that it labels, or when a write holds nothing but coordinates.
+Labels are compared as they would be stored. They are coordinates, and what CF's attributes name as
+such: bounds, grid mappings and station ids. They may change only together with every value that
+they label, or in a write that holds nothing else and adds nothing.
 """
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,7 @@ from numpy.typing import NDArray
 from xarray import Dataset, Variable, conventions
 
 from xr_backend.arrays.documents import join
+from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.format.documents import brief
 from xr_backend.location import Location
@@ -46,6 +48,8 @@ class Labeller:
     old: Existing
     request: Request
     premises: Premises
+    written: Collection[str]  # the paths of all the write's variables
+    holds_values: bool  # whether any of them is no label
     placing: Placing = field(default_factory=Placing)
     agreed: set[Hashable] = field(default_factory=set)  # coordinates that need not be written
 
@@ -58,7 +62,9 @@ class Labeller:
                 self._place(dim, wanted.get(dim), above)
         if self.placing.order:
             self.dataset = dataset.isel(self.placing.order)
-        for name in dataset.coords:
+        stored = [node.attrs for node in (self.old.node, *self.old.arrays.values()) if node]
+        names = label_names(dataset, stored)
+        for name in filter(names.__contains__, dataset.variables):
             if name in self.old.arrays and not self._labels(name):
                 with Location(variable=join(self.path, str(name))):
                     self._compare_other(str(name))
@@ -82,7 +88,7 @@ class Labeller:
                     f"The store has no coordinate {dim!r}. Give the region as a slice."
                 )
         elif dim == self.request.append_dim:
-            self._warn_of_repeats(str(dim), group)
+            self._check_appended(str(dim), group)
         else:
             if is_auto:
                 placing.region[dim] = self._locate(str(dim), group)
@@ -121,12 +127,16 @@ class Labeller:
         stored, encoded = self._both(dim, given, group)
         tolerance = matching.slack(stored, given.dtype)
         if encoded is not None and matching.same(stored, encoded, tolerance).all():
-            self.agreed |= {dim} if self.dataset.data_vars or not may_change else set()
-        elif may_change and not self.dataset.data_vars:
-            return
+            self.agreed.add(dim)
         elif encoded is not None and _is_order(
             found := matching.positions(stored, encoded, tolerance)
         ):
+            if self._only_relabels:
+                raise MetadataError(
+                    f"{dim!r} has the store's labels in another order, and no values to go with "
+                    f"them. Leave it out or, to relabel the stored values, assign to it with "
+                    "open_array."
+                )
             self.placing.order[dim] = np.argsort(found)
             self.agreed.add(dim)
         elif not may_change:
@@ -137,14 +147,20 @@ class Labeller:
         given, raw, region = self.dataset.variables[name], self.old.raw(name), self.placing.region
         if self.request.append_dim in raw.dims or self._may_change(name):
             return
+        if meaning.is_projection(raw.attrs):
+            check_meaning(given, raw)
+            return self.agreed.add(name)
         given = boxes.in_stored_order(given, raw)
         stored, encoded = self._both(name, given, self.old)
         if encoded is not None:
+            if name in bounds_names(node.attrs for node in self.old.arrays.values()):
+                stored, encoded = np.sort(stored), np.sort(encoded)  # either end may come first
             agree = matching.same(stored, encoded, matching.slack(stored, given.dtype))
             if agree.all():
                 return self.agreed.add(name)
             holes = matching.same(stored, self.old.array(name).meta.fill, 0)
-            if region.keys() & set(raw.dims) and (agree | holes).all():  # as in a template
+            unwritten = region.keys() & set(raw.dims) or (stored != stored).all()
+            if unwritten and (agree | holes).all():  # as in a template
                 return
         raise self._refusal(name, given, stored, encoded, self.old)
 
@@ -152,19 +168,18 @@ class Labeller:
         dims, region = set(self.old.arrays[name].dims or ()), self.placing.region
         if self.request.append_dim is not None or (region and not region.keys() & dims):
             return False
-        if not self.dataset.data_vars:
+        if self._only_relabels:
             return True
-        labelled = {
-            other
-            for other, node in self.old.arrays.items()
-            if dims <= set(node.dims or ()) and node.dims != (other,)
-        }
         partly = any(
             dim not in dims and len(range(length)[region[dim]]) < length
             for dim, length in self.old.sizes.items()
             if dim in region
         )
-        return labelled <= self.dataset.variables.keys() and not partly
+        return not partly and all(path in self.written for path in self.old.labelled_by(dims))
+
+    @property
+    def _only_relabels(self) -> bool:
+        return not self.holds_values and self.dataset.variables.keys() <= self.old.arrays.keys()
 
     def _both(
         self, name: str, given: Variable, group: Existing
@@ -176,18 +191,22 @@ class Labeller:
         self.premises.rely_on(array, RELIED_ON)
         return self.premises.read(array, box), encoded
 
-    def _warn_of_repeats(self, dim: str, group: Existing) -> None:
-        array = group.array(dim)
-        encoded = _as_stored(dim, self.dataset.variables[dim], group)
+    def _check_appended(self, dim: str, group: Existing) -> None:
+        given, array = self.dataset.variables[dim], group.array(dim)
+        if (encoded := _as_stored(dim, given, group)) is None:
+            return  # writing them will say why
         stored = read(array, [range(array.meta.shape[0])])
-        if (
-            encoded is not None
-            and (again := matching.positions(encoded, stored, 0)).max(initial=-1) >= 0
-        ):
-            label = self.dataset.variables[dim].values[again[again >= 0][0]]
+        scaled = group.raw(dim).attrs.keys() & {"scale_factor", "add_offset"}
+        if not scaled and (lost := matching.blurred(stored, given.values, encoded)).any():
+            raise UnsupportedError(
+                f"The label {given.values[lost][0]} would be rounded to {encoded[lost][0]}, as "
+                f"the store keeps {stored.dtype}. Write it again with a wider coordinate."
+            )
+        if (again := matching.positions(encoded, stored, 0)).max(initial=-1) >= 0:
             warnings.warn(
-                f"{dim!r} of {array.store.name!r} has the label {brief(str(label))} already, and "
-                "will have it twice. To replace values, use region='auto'.",
+                f"{dim!r} of {array.store.name!r} has the label "
+                f"{brief(str(given.values[again[again >= 0][0]]))} already, and will have it "
+                "twice. To replace values, use region='auto'.",
                 stacklevel=1,
             )
 
@@ -217,9 +236,25 @@ class Labeller:
         )
 
 
+def label_names(dataset: Dataset, stored: Iterable[Mapping[str, Any]] = ()) -> set[Hashable]:
+    """Those that the dataset, or these attributes of the store's, take for labels."""
+    variables = dataset.variables
+    every = [
+        *stored,
+        dataset.attrs,
+        *(n for v in variables.values() for n in (v.attrs, v.encoding)),
+    ]
+    named = (notes.get(key) for notes in every for key in ("coordinates", "grid_mapping"))
+    words = {w for text in named if isinstance(text, str) for w in text.replace(":", " ").split()}
+    own = {
+        n for n, v in variables.items() if "cf_role" in v.attrs or meaning.is_projection(v.attrs)
+    }
+    return {*dataset.coords, *bounds_names(every), *words, *own}
+
+
 def other_meaning(given: Variable, stored: Variable) -> str | None:
     """The attribute by which it differs. The units of times are for encoding to compare."""
-    timed = all(" since " in str(each.attrs.get("units")) for each in (given, stored))
+    timed = all(meaning.counts_dates(each.attrs) for each in (given, stored))
     attrs = {key: value for key, value in given.attrs.items() if not (timed and key == "units")}
     return meaning.difference(attrs, stored.attrs)
 
@@ -236,7 +271,7 @@ def check_meaning(given: Variable, stored: Variable) -> None:
 def _as_stored(name: str, given: Variable, group: Existing) -> NDArray[Any] | None:
     """None if the array cannot hold these labels, which therefore are not its."""
     raw = group.raw(name)
-    if " since " in str(given.attrs.get("units")) and meaning.difference(given.attrs, raw.attrs):
+    if meaning.counts_dates(given.attrs) and meaning.difference(given.attrs, raw.attrs):
         given = conventions.decode_cf_variable(name, given)
     check_meaning(given, raw)
     try:

@@ -27,6 +27,14 @@ def same(stored: NDArray[Any], given: NDArray[Any], tolerance: float) -> NDArray
         return np.asarray(equal | (np.abs(stored - given) <= tolerance) if tolerance else equal)
 
 
+def blurred(stored: NDArray[Any], given: NDArray[Any], cast: NDArray[Any]) -> NDArray[np.bool_]:
+    """Which of the new labels a `cast` to the stored type moves well towards a neighbour."""
+    if given.dtype.kind != "f" or cast.dtype.kind != "f":
+        return np.zeros(given.shape, bool)
+    gaps = np.diff(np.unique(np.concatenate([stored, given])))
+    return np.abs(cast - given) > np.nanmin(gaps, initial=np.inf) / 4
+
+
 def positions(stored: NDArray[Any], given: NDArray[Any], tolerance: float) -> NDArray[np.intp]:
     """Where each given label is, or -1 if it is nowhere or in several places."""
     plain: Any = np.float64 if stored.dtype.kind == "f" else None

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
 from xarray import Dataset, Variable
 
 from xr_backend.arrays.documents import join
+from xr_backend.arrays.stored import StoredArray
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.format.documents import Json
 from xr_backend.location import Location
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.commit.change import Change, only_v3, updated
-from xr_backend.write.encode import cf, storage
+from xr_backend.write.encode import cf, meaning, storage
 from xr_backend.write.encode.attributes import as_json
 from xr_backend.write.plan import boxes, labels, layout, sources
 from xr_backend.write.plan.boxes import Region
@@ -51,15 +53,22 @@ class Plan:
         if request.mode in ("w", "w-"):
             change.claim(top, overwrite=request.mode == "w", remedy=_REPLACE)
         plan = cls(change, request)
+        datasets = {join(top, path): dataset for path, (dataset, _) in groups.items()}
+        written = {join(path, str(n)) for path, each in datasets.items() for n in each.variables}
+        holds_values = any(ds.variables.keys() - labels.label_names(ds) for ds in datasets.values())
         for path, (dataset, encoding) in groups.items():
-            plan._add_group(join(top, path), dataset, encoding)
+            with Location(variable=join(top, path)):
+                _check_sizes_known(dataset)
+            plan._add_group(join(top, path), dataset, encoding, written, holds_values)
         plan._check_sources()
         for job in plan.jobs:
             if job.overwrites or (change.replaced and not store.takes_any_key):
                 job.check()
         return plan
 
-    def _add_group(self, path: str, dataset: Dataset, encoding: Mapping) -> None:
+    def _add_group(
+        self, path: str, dataset: Dataset, encoding: Mapping, written: set[str], holds_values: bool
+    ) -> None:
         change, request = self.change, self.request
         old = Existing(change.store, change.options)
         if request.mode not in ("w", "w-"):
@@ -73,13 +82,13 @@ class Plan:
         sizes = self._sizes(dataset, old)
 
         above = self._placings.get(path.rpartition("/")[0], Placing())
-        labeller = Labeller(path, dataset, old, request, change.premises)
+        labeller = Labeller(path, dataset, old, request, change.premises, written, holds_values)
         dataset, own = labeller.align(above), labeller.placing
         self._placings[path] = Placing(above.region | own.region, above.order | own.order)
-        if request.region is not None:
-            dataset = _for_region(dataset, own.region, labeller.agreed)
 
         variables, attrs = variables_of(dataset, encoding)
+        if request.region is not None:  # indexes are only for finding the region
+            variables = _in_region(variables, own.region, {*dataset.xindexes, *labeller.agreed})
         if request.mode != "r+":
             if old.node is None and request.mode in ("a", "a-"):
                 change.check_parents(path)
@@ -96,7 +105,7 @@ class Plan:
                 elif name in encoding:
                     raise MetadataError("It exists already, so encoding= cannot apply to it.")
                 else:
-                    self._update(name, variable, old, labeller, read_in)
+                    self._update(name, variable, labeller, shaper, read_in)
 
     def _check_sources(self) -> None:
         """Afterwards the data would read new values, and perhaps by old metadata."""
@@ -141,80 +150,112 @@ class Plan:
         self._add(Job(encoded.variable, writer, list(map(range, array.meta.shape)), read_in))
 
     def _update(
-        self, name: str, variable: Variable, old: Existing, labeller: Labeller, read_in: Mapping
+        self, name: str, variable: Variable, labeller: Labeller, shaper: Shaper, read_in: Mapping
     ) -> None:
-        change, request, region = self.change, self.request, labeller.placing.region
-        array, stored, document = old.array(name), old.raw(name), old.arrays[name].document
+        change, request, old = self.change, self.request, labeller.old
+        array, stored, region = old.array(name), old.raw(name), labeller.placing.region
         variable = boxes.in_stored_order(variable, stored)
         box = boxes.box_of(variable, stored, region, request.append_dim)
-        shape = [max(length, along.stop) for length, along in zip(stored.shape, box, strict=True)]
-        grows, is_whole = request.append_dim in stored.dims, box == list(map(range, stored.shape))
-        if request.mode == "a-" and request.append_dim is not None and not grows:
+        grows, agreed = request.append_dim in stored.dims, name in labeller.agreed
+        if request.append_dim is not None and not grows and (agreed or request.mode == "a-"):
             return
-        idle = name in labeller.agreed or (
+        is_whole = box == list(map(range, stored.shape))
+        idle = agreed or (
             is_whole and sources.is_unchanged(variable, array.store.place(array.path))
         )
-        described = request.mode != "r+" and request.region is None and not grows
-        if not described:
+        replaces = request.mode != "r+" and request.region is None and not grows
+        if not replaces:
             labels.check_meaning(variable, stored)
-        new = document
-        if request.mode != "r+":
-            attrs = _attributes(variable, stored, all_of_them=described)
-            new = document | {
-                "shape": shape,
-                "attributes": updated(document.get("attributes"), attrs),
-            }
-        differs = shape != list(stored.shape) or _differ(new, document)
-        change.premises.rely_on(array, labels.RELIED_ON, may_grow=not differs)
+        elif labels.other_meaning(variable, stored) and not idle:
+            return self._recreate(array, variable, stored, shaper, read_in)
 
-        shown: tuple[int, ...] | None = stored.shape
-        if labels.other_meaning(variable, stored) and not idle:
-            # Neither may the new values ever show in the old units, nor the old in the new.
-            change.claim(array.path, overwrite=True, remedy="")
-            shown = None
-        if differs:
+        _check_precision(variable, stored)
+        encoded = None if agreed else cf.encode_like(name, variable, array.meta.dtype, stored.attrs)
+        new = document = old.arrays[name].document
+        if request.mode != "r+":
+            shape = [max(n, along.stop) for n, along in zip(stored.shape, box, strict=True)]
+            attrs = _attributes(variable, stored, all_of_them=replaces)
+            new = new | {"shape": shape, "attributes": updated(new.get("attributes"), attrs)}
+        change.premises.rely_on(array, labels.RELIED_ON, may_grow=not _differ(new, document))
+        if _differ(new, document):
             array = change.describe_array(array.path, new)
-        if grows and differs:
-            change.claims.grown[array.path] = shape
-        if idle:
+            change.claims.grown |= {array.path: new["shape"]} if grows else {}
+        if idle or encoded is None:
             return
         change.premises.labels.pop(array.path, None)  # this write changes them itself
         (change.claims.shared if request.region else change.claims.owned).append(array.path)
         if request.safe_chunks:
             boxes.check_shared_shards(array, stored.dims, box, region)
-        encoded = cf.encode_like(name, variable, array.meta.dtype, stored.attrs)
-        writer = Writer(array, shown, request.write_empty_chunks, encoded.pack)
+        writer = Writer(array, stored.shape, request.write_empty_chunks, encoded.pack)
         self._add(Job(encoded.variable, writer, box, read_in))
+
+    def _recreate(
+        self,
+        array: StoredArray,
+        variable: Variable,
+        stored: Variable,
+        shaper: Shaper,
+        read_in: Mapping,
+    ) -> None:
+        """Values in other units must never show in the old, and the old packing is not for them."""
+        self.change.premises.rely_on(array, may_grow=False)
+        self.change.premises.labels.pop(array.path, None)
+        self.change.claim(array.path, overwrite=True, remedy="")
+        variable.encoding |= {key: stored.encoding[key] for key in ("chunks", "shards")}
+        if "coordinates" in stored.attrs:
+            variable.attrs = updated({"coordinates": stored.attrs["coordinates"]}, variable.attrs)
+        self._create(array.path, variable, shaper, read_in)
 
     def _add(self, job: Job) -> None:
         if all(job.box):
             self.jobs.append(job)
 
 
-def _for_region(dataset: Dataset, region: Region, agreed: set[Hashable]) -> Dataset:
-    """Indexes are only for finding the region. Each other variable must lie in it."""
-    dataset = dataset.drop_vars(list({*dataset.xindexes, *agreed}))
-    outside = [name for name, v in dataset.variables.items() if not region.keys() & set(v.dims)]
+def _in_region(
+    variables: dict[str, Variable], region: Region, left_out: set[Hashable]
+) -> dict[str, Variable]:
+    kept = {name: variable for name, variable in variables.items() if name not in left_out}
+    outside = [name for name, variable in kept.items() if not region.keys() & set(variable.dims)]
     if region and outside:
         raise MetadataError(
             f"{outside} have no dimension in common with the region, so each writer would write "
             f"all of them. Leave them out with .drop_vars({outside})."
         )
-    return dataset
+    return kept
 
 
 def _attributes(variable: Variable, stored: Variable, *, all_of_them: bool) -> Json:
     """Those that a stored array takes over. It stays encoded as it is."""
     fixed = {*cf.PACKING, "calendar", "dtype"}
-    if cf.is_time(variable) or " since " in str(stored.attrs.get("units")):
+    if cf.is_time(variable) or meaning.counts_dates(stored.attrs):
         fixed.add("units")
     names = variable.attrs.keys() - fixed if all_of_them else {"coordinates"}
     return as_json({name: value for name, value in variable.attrs.items() if name in names})
 
 
 def _differ(new: Json, old: Json) -> bool:
-    """In their attributes, among which NaN is the same as NaN."""
-    return repr(new.get("attributes") or {}) != repr(old.get("attributes") or {})
+    """In their shapes or attributes, among which NaN is the same as NaN."""
+    first, second = (repr([each["shape"], each.get("attributes") or {}]) for each in (new, old))
+    return first != second
+
+
+def _check_precision(variable: Variable, stored: Variable) -> None:
+    """Files of one product differ a little in their scales, and that is let pass."""
+    ours, theirs = variable.encoding.get("scale_factor"), stored.attrs.get("scale_factor")
+    if ours and theirs and stored.dtype.kind in "iu" and abs(theirs) >= 10 * abs(ours):
+        raise MetadataError(
+            f"It is packed with scale_factor={ours}, but the store with {theirs}, which would "
+            "round it. Write the store again with a finer scale or, to allow the rounding, call "
+            ".drop_encoding()."
+        )
+
+
+def _check_sizes_known(dataset: Dataset) -> None:
+    if unknown := [name for name, v in dataset.variables.items() if math.isnan(v.size)]:
+        raise UnsupportedError(
+            f"The sizes of the blocks of {unknown} are not known. Call compute_chunk_sizes() on "
+            "their Dask arrays."
+        )
 
 
 def _check_new(variable: Variable, sizes: Mapping[Hashable, int], mode: str) -> None:

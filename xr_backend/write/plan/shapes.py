@@ -10,12 +10,15 @@ from typing import Any
 import numpy as np
 from xarray import Dataset, Variable
 
+from xr_backend.compat.dask_graphs import was_just_chunked
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError
 from xr_backend.write.encode.cf import is_time
+from xr_backend.write.encode.meaning import counts_dates
 from xr_backend.write.plan import layout
 from xr_backend.write.plan.layout import Shape
 
+_TINY_BYTES = 2**10
 _LABEL_ROOM = 2**16  # steps in a chunk of labels: seven years of hours
 _LABEL_BYTES = 2**20
 _STEP_ROOM_BYTES = 2**16  # in a chunk of values that begin as one small step
@@ -26,7 +29,7 @@ def inherited(variable: Variable) -> dict[str, Any]:
     encoding = variable.encoding
     if not (preferred := encoding.get("preferred_chunks")):
         read_as, kept = list(variable.dims), {}
-    elif _was_rechunked(variable):
+    elif _was_rechunked(variable) and not _was_edited(encoding):
         return {}
     else:
         read_as, kept = list(preferred), {"preferred_chunks": preferred}
@@ -41,14 +44,23 @@ def inherited(variable: Variable) -> dict[str, Any]:
 
 
 def _was_rechunked(variable: Variable) -> bool:
-    """Whether it has even blocks of other sizes than it was opened with. Slices leave uneven."""
+    """Whether it has other blocks than it was opened with, and than a slice would leave of those."""
     preferred = variable.encoding["preferred_chunks"]
     for dim, sizes in variable.chunksizes.items():
         opened = preferred.get(dim)
         even = len(set(sizes[:-1])) <= 1 and sizes[-1] <= sizes[0]
-        if isinstance(opened, int) and even and sizes[0] != min(opened, sum(sizes)):
+        if isinstance(opened, int) and (
+            max(sizes) > opened or (even and sizes[0] != min(opened, sum(sizes)))
+        ):
             return True
     return False
+
+
+def _was_edited(encoding: Mapping[Any, Any]) -> bool:
+    """Whether the user has set `chunks`: the blocks of an open are whole stored chunks."""
+    chunks, preferred = encoding.get("chunks"), encoding["preferred_chunks"].values()
+    pairs = zip(chunks if isinstance(chunks, tuple | list) else (), preferred, strict=False)
+    return any(isinstance(a, int) and isinstance(b, int) and a and b % a for a, b in pairs)
 
 
 @dataclass(frozen=True)
@@ -110,17 +122,19 @@ class Shaper:
         blocked = variable.chunks is not None and not free
         block = tuple(map((self.template or {}).get, variable.dims, shape))
         block = tuple(map(max, variable.chunks or ())) if blocked else block
-        step = itemsize * math.prod(shape)
-        is_step = shape[0] == 1 and variable.dims[0] in self.times and block == shape
+        step = itemsize * math.prod(shape[1:])
+        is_step = shape[0] <= 1 and variable.dims[0] in self.times and block == shape
         if chunks is None and is_step and self.template is None and 0 < step < _STEP_ROOM_BYTES:
             chunks = (_STEP_ROOM_BYTES // step, *shape[1:])
+        # A reduction leaves tiny blocks that nobody has asked for.
+        meant = itemsize * math.prod(block) >= _TINY_BYTES or was_just_chunked(variable._data)
         return layout.choose(
             shape,
             itemsize,
             chunks,
             block,
             grow=self.template is None,
-            follow=blocked and "preferred_chunks" not in encoding,
+            follow=blocked and meant and "preferred_chunks" not in encoding,
             shard_bytes=self.shard_bytes,
         )
 
@@ -130,4 +144,4 @@ def _is_open(sizes: Any) -> bool:
 
 
 def _holds_times(variable: Variable) -> bool:
-    return is_time(variable) or " since " in str(variable.attrs.get("units"))
+    return is_time(variable) or counts_dates(variable.attrs)

@@ -16,6 +16,7 @@ from xr_backend.compat import dask_graphs
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import UnsupportedError
 from xr_backend.graph.array import from_source, layer_of
+from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.views import View
 from xr_backend.memory.prototype import NUMPY
@@ -55,7 +56,7 @@ def input_of(job: Job) -> Input:
         )
     data = dask_graphs.before_rechunk(data)
     cells = tuple(map(rechunk.from_sizes, data.chunks))
-    cuts = job.read_in and rechunk.reread(cells, _read_in(job)) > rechunk.MOST_REREAD
+    cuts = rechunk.reread(cells, _read_in(job)) > rechunk.MOST_REREAD
     if cuts and (array := dask_graphs.sliced_array(data)) is not None:
         return Input(_read_in(job), _Indexed(Variable(job.variable.dims, array)))
     return Input(cells, blocks=data)
@@ -104,10 +105,32 @@ def _edges(view: View, dim: int) -> Edges:
     return np.concatenate([[0], np.flatnonzero(changes) + 1, [view.shape[dim]]])
 
 
+def largest_shuffle(blocks: Any) -> int:
+    """The most values that Dask holds at once for a rechunk that is no longer the last step."""
+    pairs = [
+        tuple(tuple(map(rechunk.from_sizes, chunks)) for chunks in pair)
+        for pair in dask_graphs.rechunks(blocks)
+    ]
+    for layer in getattr(getattr(blocks, "dask", None), "layers", {}).values():
+        if isinstance(layer, ViewLayer) and all(layer.view.shape):
+            stored = tuple(_edges(layer.view, dim) for dim in range(len(layer.chunks)))
+            pairs.append((stored, tuple(map(rechunk.from_sizes, layer.chunks))))
+    return max(
+        (
+            int(rechunk.largest(after) * times)
+            for before, after in pairs
+            if all(map(len, map(np.diff, after))) and (times := rechunk.reread(after, before)) > 4
+        ),
+        default=0,
+    )
+
+
 def _read_in(job: Job) -> Grid:
-    """The file's chunks, as far as the encoding tells. A file that has none is read by rows."""
-    grid = []
-    for n, (dim, length) in enumerate(job.variable.sizes.items(), 1):
-        size = job.read_in.get(dim, length if n == job.variable.ndim > 1 else 1)
-        grid.append(rechunk.regular(length, max(1, int(np.max(size)))))
-    return tuple(grid)
+    """The file's chunks, as far as the encoding tells. If it does not, they are taken for maps."""
+    dims, shape, known = job.variable.dims, job.variable.shape, job.read_in
+    if len(known) == len(dims) and not known.keys() >= set(dims):  # renamed
+        known = dict(zip(dims, known.values(), strict=True))
+    first = max(1, len(dims) - 2)
+    guess = (*[1] * first, *shape[first:])
+    sizes = (int(np.max(size)) for size in map(known.get, dims, guess))
+    return tuple(rechunk.regular(n, max(1, size)) for n, size in zip(shape, sizes, strict=True))

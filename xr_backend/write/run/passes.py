@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import uuid
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +22,7 @@ from xr_backend.write.commit.routes import Route
 from xr_backend.write.plan import layout
 from xr_backend.write.plan.jobs import Job
 from xr_backend.write.run import rechunk
-from xr_backend.write.run.inputs import Input, input_of
+from xr_backend.write.run.inputs import Input, input_of, largest_shuffle
 from xr_backend.write.run.rechunk import Edges, Grid
 from xr_backend.write.run.spool import Spool
 from xr_backend.write.shards.writer import Writer
@@ -67,6 +68,12 @@ class Passage:
         piece = _PIECE_BYTES[remote_temp] // max(1, meta.dtype.itemsize)
         grids = rechunk.plan(source.cells, target, items, piece, layout.SHARD_BYTES // itemsize)
         if source.readable is None:  # Dask holds a block until its neighbours have their parts
+            if memory and itemsize * largest_shuffle(source.blocks) > 2 * memory:
+                warnings.warn(
+                    f"{job.writer.array.path!r} is computed from a rechunked array, so Dask does "
+                    "that rechunking, outside the memory budget. Call .chunk() last.",
+                    stacklevel=1,
+                )
             own = rechunk.snapped(source.cells, target)
             room = max(items, rechunk.largest(target), rechunk.largest(source.cells))
             grids = [own] if rechunk.largest(own) <= room * (1 if memory else 2) else grids
