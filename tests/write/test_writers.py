@@ -1,6 +1,7 @@
 """Writers that meet: threads, processes, stale handles and a cluster's stragglers."""
 
 import json
+import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +14,10 @@ import xarray as xr
 import zarr
 
 import xr_backend as xb
+from tests.servers import Request
 from tests.write.places import Place
 from xr_backend.stores import local, objects
-from xr_backend.write.commit import holds
+from xr_backend.write.commit import holds, journal, transaction
 from xr_backend.write.commit.area import Area
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -194,6 +196,82 @@ def test_a_straggler_cannot_undo_the_retry(place, monkeypatch, keywords, stalls)
     assert place.keys() == before
 
 
+def test_a_failed_write_does_not_take_back_what_another_wrote_since(place, monkeypatch):
+    place.write(series(0, 8) * 0, encoding=FOURS)
+    publish, first_done = transaction.publish, threading.Event()
+
+    def fail_second(patch, *arguments, **keywords):
+        if patch.wanted.cell == (0,):
+            publish(patch, *arguments, **keywords)
+            return first_done.set()
+        first_done.wait(PATIENCE)
+        place.open("t")[:3] = 2
+        raise xb.errors.StoreError("The disk is full.")
+
+    monkeypatch.setattr(transaction, "publish", fail_second)
+    with pytest.raises(xb.errors.StoreError, match="full"):
+        place.write(series(0, 8), region="auto")
+    assert place.read().t.values.tolist() == [2, 2, 2, 103, 0, 0, 0, 0]
+
+
+def test_an_interrupt_waits_for_puts_that_are_under_way(place, monkeypatch):
+    """They would otherwise land after the write is taken back."""
+    place.write(series(0, 4), encoding=FOURS)
+    put, once = journal.Journal._put, threading.Lock()
+
+    def slow(*arguments):
+        if once.acquire(blocking=False):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(0.3)
+        put(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(journal.Journal, "_put", slow)
+        with pytest.raises(KeyboardInterrupt):
+            place.write(series(4, 8), append_dim="time")
+    time.sleep(0.4)
+    xr.testing.assert_equal(place.read(consolidated=False), series(0, 4))
+
+
+def test_a_region_changes_nothing_outside_its_group(tmp_path):
+    xb.to_zarr(series(0, 8) * 0, tmp_path, group="mine", encoding=FOURS)
+    (tmp_path / "mine/.writes/dead/new").mkdir(parents=True)
+    (tmp_path / "mine/.writes/dead/new/shard").touch()
+    before = tmp_path.stat().st_mtime_ns
+    xb.to_zarr(series(0, 8).chunk(time=2), tmp_path, group="mine", region="auto")
+    assert tmp_path.stat().st_mtime_ns == before
+    assert not (tmp_path / "mine/.writes").exists()
+
+
+def test_threads_with_their_own_wrappers_of_one_folder_take_turns(tmp_path):
+    def append(n):
+        store = zarr.storage.WrapperStore(zarr.storage.LocalStore(tmp_path))
+        xb.to_zarr(series(n, n + 1), store, append_dim="time")
+
+    xb.to_zarr(series(0, 1), tmp_path)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(append, range(1, 7)))
+    xr.testing.assert_equal(Place(tmp_path, {}).read().sortby("time"), series(0, 7))
+    assert not (tmp_path / ".writes").exists()
+
+
+def test_a_conditional_put_whose_connection_breaks_is_made_again(web):
+    handler, tries = web.RequestHandlerClass, []
+
+    class Flaky(handler):
+        def do_PUT(self):
+            tries.append(self.rfile.read(int(self.headers["Content-Length"])))
+            self.close_connection = len(tries) == 1
+            if len(tries) > 1:
+                self.entry, self.fault = Request("", "", {}), None
+                self.reply(412)
+
+    web.RequestHandlerClass = Flaky
+    options = {"key": "dummy", "secret": "dummy", "endpoint_url": web.url}
+    assert Place("s3://bucket", {"storage_options": options}).opened().arbitrates()
+    assert len(tries) == 2
+
+
 def test_the_lease_of_a_dead_writer_is_taken_over(s3, monkeypatch):
     place = Place(f"{s3.url}/s", {"storage_options": s3.options})
     place.write(series(0, 4), encoding=FOURS)
@@ -252,6 +330,20 @@ def repository(tmp_path):
     return icechunk.Repository.create(icechunk.local_filesystem_storage(str(tmp_path / "r")))
 
 
+def test_threads_share_a_shard_of_an_icechunk_session(repository):
+    session = repository.writable_session("main")
+    xb.to_zarr(series(0, 8) * 0, session)
+
+    def write(n):
+        if n % 3:
+            return xb.to_zarr(series(n, n + 1).chunk(), session.store, region="auto")
+        xb.open_array(session.store, "t", mode="r+")[n] = 100 + n
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(write, range(8)))
+    xr.testing.assert_equal(xr.load_dataset(session.store, engine="zarr"), series(0, 8))
+
+
 def test_a_cluster_writes_to_an_icechunk_session(repository, client, tmp_path):
     session = repository.writable_session("main")
     with dask.config.set(scheduler=client):
@@ -270,11 +362,15 @@ def test_a_cluster_writes_to_an_icechunk_session(repository, client, tmp_path):
 
 
 @pytest.mark.parametrize("keywords", [{"append_dim": "time"}, {"mode": "w"}, {"group": "g"}])
-def test_a_failed_write_leaves_an_icechunk_session_as_it_was(repository, keywords):
+@pytest.mark.parametrize("committed", [True, False])
+def test_a_failed_write_leaves_an_icechunk_session_as_it_was(repository, keywords, committed):
     session = repository.writable_session("main")
     xb.to_zarr(series(0, 6).assign(height=1), session, encoding=FOURS)
-    session.commit("Write a series")
-    session = repository.writable_session("main")
+    if committed:
+        session.commit("Write a series")
+        session = repository.writable_session("main")
+    elif "mode" in keywords:
+        pytest.importorskip("icechunk", minversion="2")
     failing = through(lambda values: values if values[0] == 106 else fail(), series(6, 14))
     with pytest.raises(ZeroDivisionError):
         xb.to_zarr(failing.assign(height=2), session, **keywords)

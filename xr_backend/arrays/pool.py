@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext, suppress
 from contextvars import Context, ContextVar, copy_context
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -14,6 +15,8 @@ T = TypeVar("T")
 
 _DONE: Any = object()
 _enclosing: ContextVar[tuple[_Loop, ...]] = ContextVar("enclosing_loops", default=())
+patient: ContextVar[bool] = ContextVar("patient", default=False)
+"""Whether an interrupted loop waits for all of its threads, as a write must before it is undone."""
 
 
 class _Stopped(Exception):
@@ -32,7 +35,7 @@ class _Loop:
 
     def __init__(self, function: Callable[[Any], object], items: Iterable[Any], computes: bool):
         self._job: Any = function, iter(items)  # None once there is nothing to join in
-        self._loops, self._computes = (*_enclosing.get(), self), computes
+        self._loops, self._computes = (*_enclosing.get(), self), computes or patient.get()
         self._outermost = self._loops[0]
         self._changed: threading.Condition = (
             threading.Condition() if self._outermost is self else self._outermost._changed
@@ -79,11 +82,13 @@ class _Loop:
             raise self._errors[0]
 
     def abandon(self) -> None:
-        """Wait for threads that may write to the caller's memory, but not for any server."""
+        """Wait for threads that may write to the caller's memory, and for others if `patient`."""
         self.stopped = True
         with self._changed:
             self._job = None
-            self._changed.wait_for(lambda: not self._computing)
+            while self._computing:
+                with suppress(KeyboardInterrupt) if patient.get() else nullcontext():
+                    self._changed.wait()
         self._errors.clear()  # their tracebacks hold the caller's memory
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from xr_backend.errors import StoreError, UnsupportedError
 from xr_backend.options import Options
-from xr_backend.stores.keys import as_path, as_prefix, checked
+from xr_backend.stores.keys import as_path, checked
 from xr_backend.stores.locks import thread_lock
 
 Allocate = Callable[[int], memoryview]
@@ -187,10 +187,8 @@ class Store(ABC):
             raise Changed(f"{source!r} was removed before it could be copied.")
         self.put(key, [data])
 
-    def prune(self, path: str) -> None:
-        """Remove the folder `path`, if the store has folders and it holds no object."""
-        if as_prefix(path) and not any(self.keys(path)):
-            self.delete_tree(path)
+    def prune(self, path: str) -> None:  # noqa: B027 - most stores have no folders
+        """Remove the folder `path`, if it is empty."""
 
     def flush(self, keys: Iterable[str]) -> None:  # noqa: B027 - most stores have done so already
         """Make what was put at these keys, or removed from them, outlast a power cut."""
@@ -225,9 +223,8 @@ class Store(ABC):
 
     def move_if(self, source: str, key: str, tag: Hashable | None) -> Hashable:
         """As `put_if`, with the content of `source`, which may or may not remain."""
-        if (data := self.get(source)) is None:
-            raise StoreError(f"{source!r} was removed before it could be moved.")
-        return self.put_if(key, [data], tag)
+        self.copy(source, key)
+        return self.tag(key)
 
     def at_once(self, options: Options, *, putting: bool = False) -> int:
         """How many small objects are worth asking for, or `putting`, side by side."""

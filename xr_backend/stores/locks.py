@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 if sys.platform != "win32":
     import fcntl
@@ -42,6 +42,7 @@ class FileLock:
 
     def __init__(self, path: str, descriptor: int) -> None:
         self.path, self.descriptor = path, descriptor
+        _files.add(self)
 
     @classmethod
     def take(cls, path: str, *, wait: bool) -> FileLock | None:
@@ -56,24 +57,30 @@ class FileLock:
                 if lock.is_in_place():  # or its last holder has removed it
                     return lock
             except BaseException as error:
-                os.close(lock.descriptor)
+                lock.close()
                 if isinstance(error, BlockingIOError):
                     return None
                 raise
-            os.close(lock.descriptor)
+            lock.close()
 
     def is_in_place(self) -> bool:
         try:
             return os.path.samestat(os.stat(self.path), os.fstat(self.descriptor))
-        except FileNotFoundError:
+        except OSError:
             return False
 
     def release(self, *, remove: bool = True) -> None:
         with suppress(OSError):
             if remove and self.is_in_place():
                 os.unlink(self.path)
-        fcntl.flock(self.descriptor, fcntl.LOCK_UN)  # a forked child shares it
-        os.close(self.descriptor)
+        self.close()
+
+    def close(self) -> None:
+        descriptor, self.descriptor = self.descriptor, -1
+        if descriptor >= 0:
+            os.close(descriptor)
+
+    __del__ = close
 
 
 def make_folder(path: str) -> None:
@@ -87,10 +94,14 @@ def make_folder(path: str) -> None:
 
 
 def _start() -> None:
+    """A forked child shares its parent's locked files, and would hold them if the parent died."""
     global _guard, _locks
+    for lock in list(_files):
+        lock.close()
     _guard, _locks = threading.Lock(), WeakValueDictionary()
 
 
+_files: WeakSet[FileLock] = WeakSet()
 _guard: threading.Lock
 _locks: WeakValueDictionary[str, threading.RLock]
 _start()

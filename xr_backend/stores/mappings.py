@@ -57,9 +57,6 @@ class MappingStore(Store):
         self.check_writable()
         self._mapping[checked(key)] = self._mapping[source]
 
-    def prune(self, path: str) -> None:
-        """There are no folders."""
-
     def _wrapped(self) -> object:
         return self._mapping
 

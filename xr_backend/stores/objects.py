@@ -7,6 +7,7 @@ import re
 import sys
 import uuid
 from collections.abc import Callable, Hashable, Iterator
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import obstore
@@ -15,7 +16,7 @@ from obstore import exceptions
 from xr_backend.errors import StoreError
 from xr_backend.options import Remote
 from xr_backend.stores import forks
-from xr_backend.stores.base import UNTOLD, Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 from xr_backend.stores.mappings import MappingStore
 from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
@@ -87,13 +88,16 @@ class ObjectStore(Store):
 
     def copy(self, source: str, key: str) -> None:
         self.check_writable()
-        try:
-            self.call(lambda: obstore.copy(self.client(writing=True), source, checked(key)))
-        except (Absent, StoreError):  # as for an object that is too large for one request
-            super().copy(source, key)
+        with suppress(Absent, StoreError):  # as for an object that is too large for one request
+            if self._copies:
+                client = self.client(writing=True)
+                return self.call(lambda: obstore.copy(client, source, checked(key)))
+        super().copy(source, key)
 
-    def prune(self, path: str) -> None:
-        """There are no folders."""
+    @property
+    def _copies(self) -> bool:
+        """Azure may answer before its copy is complete, and obstore does not wait for that."""
+        return not self.name.startswith(("az://", "abfs://", "abfss://"))
 
     def arbitrates(self, path: str = "") -> bool:
         """Services that mimic S3 may refuse a condition, or ignore it. A false one shows both."""
@@ -132,21 +136,33 @@ class ObjectStore(Store):
 
     def move_if(self, source: str, key: str, tag: Hashable | None) -> Hashable:
         """The service copies, if it can do so on the one condition that there is no object."""
-        if tag is None and self.arbitrates(key.rpartition("/")[0]):
+        if tag is None and self._copies and self.arbitrates(key.rpartition("/")[0]):
             client = self.client(writing=True)
             try:
                 self.call(lambda: obstore.copy(client, source, checked(key), overwrite=False))
-                return UNTOLD
+                return self.tag(key)
             except Changed:
                 raise
             except (Absent, StoreError):
                 pass
-        return super().move_if(source, key, tag)
+        if (data := self.get(source)) is None:
+            raise StoreError(f"{source!r} was removed before it could be moved.")
+        return self.put_if(key, [data], tag)
 
     def _put_on_condition(self, key: str, data: bytes, tag: Any) -> Hashable:
         parts = zip(("e_tag", "version"), tag or (), strict=False)
         mode: Any = "create" if tag is None else {name: part for name, part in parts if part}
-        done = self.call(lambda: obstore.put(self.client(writing=True), key, data, mode=mode))
+
+        def request() -> Any:
+            try:
+                return obstore.put(self.client(writing=True), key, data, mode=mode)
+            except exceptions.GenericError as error:
+                # obstore does not try again if the put may have landed. Our callers allow for that.
+                if "error sending request" in str(error):
+                    raise Transient(describe(error, self._secrets())) from None
+                raise
+
+        done = self.call(request)
         return done["e_tag"], done["version"]
 
     def _no_bucket(self) -> StoreError:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import Any, TypeVar
 
 from zarr.abc import store as abc
 from zarr.core.buffer import cpu
 from zarr.core.sync import sync
-from zarr.storage import MemoryStore
+from zarr.storage import LocalStore, MemoryStore
 
 from xr_backend.errors import StoreError
 from xr_backend.options import Remote
@@ -38,11 +38,10 @@ class ZarrStore(Store):
         self.store, self.settings, self.identity = store, settings, uuid.uuid4().hex
         self.consolidates = getattr(store, "supports_consolidated_metadata", True)
         self.read_only = READ_ONLY if store.read_only or not store.supports_writes else None
-        inner = store
-        while isinstance(getattr(inner, "_store", None), abc.Store):  # a wrapper
-            inner = inner._store
+        inner = _innermost(store)
         kind = type(inner).__name__
-        self.name = public_url(f"{kind} {getattr(inner, 'path', None) or ''}".strip())
+        self._folder = inner.root if isinstance(inner, LocalStore) else None
+        self.name = public_url(f"{kind} {getattr(inner, 'path', self._folder) or ''}".strip())
         self.knows_sizes = type(inner).getsize is not abc.Store.getsize
         self.is_icechunk = kind == "IcechunkStore"
         self.frozen = self.is_icechunk and inner.session.read_only
@@ -98,8 +97,13 @@ class ZarrStore(Store):
             return None if self.get(key) is None else UNTOLD
         return UNTOLD if self.call(lambda: self.store.exists(checked(key)), absent=False) else None
 
+    def prune(self, path: str) -> None:
+        if self._folder is not None:
+            with suppress(OSError):
+                os.rmdir(self._folder / as_prefix(path))
+
     def _wrapped(self) -> object:
-        return self.store
+        return _innermost(self.store)
 
     def _put(self, key: str, parts: Parts) -> None:
         value = cpu.Buffer.from_bytes(b"".join(parts))
@@ -140,6 +144,12 @@ class ZarrStore(Store):
             raise StoreError(f"The store object failed with {problem}.")
 
         return retrying(attempt, self.settings)
+
+
+def _innermost(store: Any) -> Any:
+    while isinstance(getattr(store, "_store", None), abc.Store):  # a wrapper
+        store = store._store
+    return store
 
 
 class _ZarrReader(RangeReader):

@@ -48,6 +48,7 @@ def assign(writer: Writer, selection: Selection, values: NDArray[Any]) -> None:
         return []
 
     with array.location():
-        if not selection.size or len(array.plan(selection.groups)) == 1:  # all or nothing anyway
+        if array.store.takes_any_key and len(writer.tiles(selection)) <= 1:  # whole anyway
             return Direct(writer, change.premises)(selection, values, CORES)
-        transact(array.store, array.options, None, lambda: _Planned(change, array), put)
+        group, planned = array.path.rpartition("/")[0], _Planned(change, array)
+        transact(array.store, array.options, group, lambda: planned, put, only_values=True)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 from dask.delayed import Delayed
 
+from xr_backend.errors import StoreError
 from xr_backend.location import Location
 from xr_backend.options import Options
 from xr_backend.stores.resolve import open_store
@@ -33,8 +35,9 @@ def save(
         return Runner(Plan.of(groups, store, top, request, options), storage_options, bar)
 
     with Location(store.name):
-        turn = None if request.only_values else top
-        runner = transact(store, options, turn, plan, Runner.carry_out)
+        runner = transact(
+            store, options, top, plan, Runner.carry_out, only_values=request.only_values
+        )
         return None if request.compute else runner.postponed(_as_committed(runner.plan))
 
 
@@ -49,5 +52,6 @@ def _as_committed(plan: Plan) -> Premises:
         premises.labels.pop(array.path, None)
         premises.rely_on(array, labels.RELIED_ON)
         if array.meta.dims == (array.path.rpartition("/")[2],) and not job.is_chunked:
-            premises.read(array, job.box)
+            with suppress(StoreError):  # the write is made, and must not seem to have failed
+                premises.read(array, job.box)
     return premises

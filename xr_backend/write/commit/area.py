@@ -10,7 +10,11 @@ from xr_backend.stores.base import Parts, Store
 from xr_backend.stores.locks import thread_lock
 
 WRITES = ".writes"
-"""The folder, at a store's root, that holds the areas of the writes that are under way."""
+"""The folder that holds the areas of the writes that are under way.
+
+It is at the store's root or, for a write of values alone, in their group: that may be all that the
+writer is allowed to change.
+"""
 
 
 class Overtaken(ConflictError):
@@ -60,12 +64,11 @@ class Area:
         self._prune_above()
 
     def _prune_above(self) -> None:
-        if self.path.startswith(f"{WRITES}/"):
-            prune_writes(self.store)
-        else:
-            self.store.prune(self.path)
+        self.store.prune(self.path)
+        if (above := self.path.rpartition("/")[0]).rpartition("/")[2] == WRITES:
+            prune_writes(self.store, above)
 
 
-def prune_writes(store: Store) -> None:
+def prune_writes(store: Store, folder: str = WRITES) -> None:
     with thread_lock(store.place(WRITES)):
-        store.prune(WRITES)
+        store.prune(folder)

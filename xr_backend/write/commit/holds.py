@@ -122,6 +122,8 @@ class _Lease(Hold):
             return not self._lost
 
     def release(self, *, remove: bool = True) -> None:
+        if self._ended.is_set():
+            return
         self._ended.set()
         with self._renewing, self._store.exclusive(self._key), suppress(StoreError):
             try:

@@ -63,7 +63,9 @@ class Premises:
         paths = [path, *self.labels]
         return Premises({each: self.arrays[each] for each in paths}, dict(self.labels))
 
-    def verify(self, store: Store, options: Options) -> None:
+    def verify(self, store: Store, options: Options, paths: Collection[str] = ()) -> None:
+        """All of them, or those on these arrays."""
+
         def verify_one(path: str) -> None:
             with Location(store.name, path):
                 if (change := self._change(store, options, path)) is not None:
@@ -72,7 +74,7 @@ class Premises:
                         "is therefore not made. Open it again, and write again."
                     )
 
-        threads.fetch_each(verify_one, self.arrays, store.at_once(options))
+        threads.fetch_each(verify_one, paths or self.arrays, store.at_once(options))
 
     def _change(self, store: Store, options: Options, path: str) -> str | None:
         seen = self.arrays[path]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from xr_backend.arrays import threads
@@ -31,6 +32,7 @@ class Receipt:
     after: Hashable | None = UNTOLD
 
     def undo(self, guard: Guard) -> None:
+        """A shard that another has changed since is left: its values may lie where ours do."""
         array, key = self.patch.array, self.patch.key
         store, existed = array.store, self.before is not None
         if not self.begun:
@@ -38,17 +40,16 @@ class Receipt:
         with store.exclusive(key):
             tag = store.tag(key)
             guard()
-            if tag != UNTOLD and tag == self.before:
+            is_known = UNTOLD not in (tag, self.after)
+            if (tag != UNTOLD and tag == self.before) or (is_known and tag != self.after):
                 return
-            if tag != UNTOLD and tag == self.after and existed:
-                try:
+            if is_known and existed:
+                with suppress(Changed):
                     store.move_if(self.backup, key, tag)
-                    return
-                except Changed:
-                    pass
-            elif tag != UNTOLD and tag == self.after and _can_delete(self.patch):
+                return
+            if is_known and _can_delete(self.patch):
                 return store.delete(key)
-        source = self.backup if existed else None  # others have written beside our values since
+        source = self.backup if existed else None
         publish(FromShard(array, self.patch.wanted, source, keep_empty=existed), guard)
 
 
@@ -117,6 +118,9 @@ def _replace(
     store, key = patch.array.store, patch.key
     if alone and staged is not None and patch.keep_empty:
         guard()
+        if store.remote and patch.is_whole:  # it needs no condition, so the service can copy it
+            store.copy(staged, key)
+            return store.tag(key)
         return store.move_if(staged, key, tag)
     try:
         chunks = patch.over(None if alone else store.get(key))

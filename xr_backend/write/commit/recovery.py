@@ -16,11 +16,11 @@ from xr_backend.write.commit.publish import erase_beyond
 from xr_backend.write.commit.tickets import Ticket, tickets
 
 
-def living(store: Store, options: Options) -> list[Ticket]:
+def living(store: Store, options: Options, top: str) -> list[Ticket]:
     """The tickets of other writers, once the dead are cleared up. Hold the metadata lock."""
     journal.recover(store, options)
     found = []
-    for ticket in tickets(store, options):
+    for ticket in tickets(store, options, ["", top]):
         if (dead := ticket.seized()) is None:
             found.append(ticket)
             continue
@@ -28,11 +28,20 @@ def living(store: Store, options: Options) -> list[Ticket]:
         try:
             dead.area.close()
             swap.recover(dead.area, options)
+            for path in dead.claims.owned:
+                swap.sweep(store, path)
             remove_strays(dead, options, within_shards=True)
             settled = True
         finally:
             dead.end(settled=settled)
     return found
+
+
+def remove_dead_areas(store: Store, options: Options, group: str) -> None:
+    """Those of writes of values alone, which leave nothing else, and so need no lock."""
+    for ticket in tickets(store, options, [group]):
+        if not ticket.claims.owned and (dead := ticket.seized()) is not None:
+            dead.end(settled=not dead.claims.owned)
 
 
 def remove_strays(ticket: Ticket, options: Options, *, within_shards: bool) -> None:

@@ -64,9 +64,11 @@ class Direct:
     premises: Premises | None
 
     def __call__(self, selection: Selection, values: NDArray[Any], width: int) -> None:
-        patches = self.writer.patches(selection, values)
+        array, patches = self.writer.array, self.writer.patches(selection, values)
+        if self.premises is not None and self.premises.labels:
+            self.premises.verify(array.store, array.options)
         each_patch(self._deliver, patches, width)
-        self.writer.array.store.flush(patch.key for patch in patches)
+        array.store.flush(patch.key for patch in patches)
 
     def _deliver(self, patch: Patch, width: int) -> None:
         array = self.writer.array
@@ -75,4 +77,5 @@ class Direct:
 
     def _guard(self) -> None:
         if self.premises is not None:
-            self.premises.verify(self.writer.array.store, self.writer.array.options)
+            array = self.writer.array
+            self.premises.verify(array.store, array.options, [array.path])

@@ -49,11 +49,14 @@ class InPlace(Write):
         self._session = session_of(self.store)
         self._was_clean = self._session is not None and not self._session.has_uncommitted_changes
         self._journal: Journal | None = None
+        self._backup: Store | None = None
         self._fork: _Fork | None = None
         self._last: list[tuple[Writer, Selection, NDArray[Any]]] = []
 
     def begin(self) -> None:
         self.change.premises.verify(self.store, self.options)
+        if self.change.replaced and not self._was_clean and _can_fork(self._session):
+            self._backup = open_store(self._session.fork().store, self.options)
         for path in (*self.change.replaced, *self.change.leftovers):
             self.store.delete_tree(path)
         if not self.store.consolidates:  # Icechunk takes chunks only for an array that it has
@@ -64,7 +67,7 @@ class InPlace(Write):
         self._last.append((writer, selection, values))
 
     def route(self, writer: Writer, selection: Selection) -> Route:
-        if self._session is None or not _can_fork(self._session):
+        if not _can_fork(self._session):
             return Direct(writer, None)
         self._fork = self._fork or _Fork(self._session.fork())
         return _Forked(replace(writer, array=replace(writer.array, store=None)), self._fork)  # type: ignore[arg-type]
@@ -83,6 +86,12 @@ class InPlace(Write):
         elif self._journal is not None and self._session is not None:
             with suppress(XrBackendError):
                 self._journal.put_back()
+        if (backup := self._backup) is not None:
+            with suppress(XrBackendError):
+                for path in self.change.replaced:
+                    self.store.delete_tree(path)
+                    for key in sorted(backup.keys(path), key=_documents_first):
+                        self.store.put(key, [backup.get(key) or b""])
 
     def end(self) -> None:
         self._fork = None
@@ -123,8 +132,14 @@ class _Forked:
         return None if isinstance(fork, _Fork) else session
 
 
+def _documents_first(key: str) -> tuple[bool, int]:
+    return not key.endswith("zarr.json"), key.count("/")
+
+
 def _can_fork(session: Any) -> bool:
     """Icechunk 1 cannot fork a session once its metadata has changed."""
+    if session is None:
+        return False
     import icechunk
 
     return int(icechunk.__version__.partition(".")[0]) >= 2 and type(session) is icechunk.Session

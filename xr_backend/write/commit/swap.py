@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import glob
 import json
 import os
 import shutil
@@ -15,6 +16,7 @@ from itertools import groupby
 from xr_backend.arrays import threads
 from xr_backend.format.documents import Json
 from xr_backend.options import Options
+from xr_backend.stores.base import Store
 from xr_backend.stores.files import failure
 from xr_backend.stores.keys import METADATA, as_path
 from xr_backend.stores.local import LocalStore, flush_folder
@@ -23,6 +25,7 @@ from xr_backend.write.commit.area import Area
 from xr_backend.write.commit.change import content
 
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD; RENAME_EXCHANGE, and RENAME_SWAP on macOS
+_NAME_LENGTH = 50
 _RECORD = "swapping"
 
 
@@ -69,12 +72,13 @@ class _ByRenaming(Swap):
         super().__init__(area, options, path)
         self._built, self._folder = store.under(area.key("new")), folder
         parent, name = os.path.split(folder)
-        self._holder = os.path.join(parent, f".{name[:50]}.{os.urandom(8).hex()}.partial")
+        self._holder = os.path.join(parent, f".{name[:_NAME_LENGTH]}.{os.urandom(8).hex()}.partial")
         self._other, self._between = (os.path.join(self._holder, n) for n in ("new", "old"))
         self._inode: int | None = None  # the new folder's
 
     def prepare(self, documents: Mapping[str, Json], summarised: list[str]) -> None:
         built = self._built
+        sweep(self.store, self.path)
         built.flush(built.keys(self.path))
         own = {path: each for path, each in documents.items() if tree.is_under(path, self.path)}
         tree.journal_of(built, self.options, own, [] if self.path else summarised).apply()
@@ -158,6 +162,16 @@ class _ByCopying(Swap):
     def _copy(self, pairs: Iterable[tuple[str, str]]) -> None:
         width = self.store.at_once(self.options)
         threads.fetch_each(lambda pair: self.store.copy(*pair), pairs, width)
+
+
+def sweep(store: Store, path: str) -> None:
+    """Remove what killed swaps have left beside a local folder, unless it is the only version."""
+    if isinstance(store, LocalStore):
+        parent, name = os.path.split(folder := os.path.realpath(os.path.join(store.root, path)))
+        if os.path.exists(folder) and len(name) < _NAME_LENGTH:
+            pattern = f"{glob.escape(os.path.join(parent, f'.{name}.'))}{'[0-9a-f]' * 16}.partial"
+            for holder in glob.glob(pattern):
+                shutil.rmtree(holder, ignore_errors=True)
 
 
 def record(area: Area, paths: list[str], summarised: list[str]) -> None:

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from xr_backend.arrays import threads
+from xr_backend.arrays.documents import join
 from xr_backend.errors import StoreError
 from xr_backend.options import Options
 from xr_backend.stores.base import Store
@@ -51,10 +52,10 @@ class Ticket:
     hold: Hold | None = None  # None for that of another writer
 
     @classmethod
-    def issue(cls, store: Store, claims: Claims) -> Ticket:
+    def issue(cls, store: Store, claims: Claims, group: str = "") -> Ticket:
         hold = None
         while hold is None:  # another writer may take a new ticket for a dead one
-            area = Area(store, f"{WRITES}/{uuid.uuid4().hex}")
+            area = Area(store, join(group, f"{WRITES}/{uuid.uuid4().hex}"))
             hold = _take(store, area.key("ticket"), asdict(claims))
         return cls(area, claims, hold)
 
@@ -87,13 +88,16 @@ class Ticket:
                 self.area.remove()
 
 
-def tickets(store: Store, options: Options) -> list[Ticket]:
-    def read(name: str) -> Ticket:
-        area = Area(store, f"{WRITES}/{name}")
+def tickets(store: Store, options: Options, groups: Iterable[str]) -> list[Ticket]:
+    """Those that lie in these groups."""
+
+    def read(path: str) -> Ticket:
+        area = Area(store, path)
         return Ticket(area, Claims.parse(holds.note_of(store, area.key("ticket"))))
 
-    names = [name for name in store.folders(WRITES) or () if name != "lock"]
-    return threads.fetch_each(read, names, store.at_once(options))
+    folders = {join(group, WRITES) for group in groups}
+    paths = [f"{f}/{name}" for f in folders for name in store.folders(f) or () if name != "lock"]
+    return threads.fetch_each(read, paths, store.at_once(options))
 
 
 @contextmanager

@@ -194,7 +194,8 @@ class Transaction(Write):
 
     def _end_others(self) -> None:
         """Writes to the values of the old arrays must not land in the new."""
-        for other in tickets.tickets(self.store, self.options):
+        above = {"", *(top for path in self.change.replaced for top in tree.ancestors(path))}
+        for other in tickets.tickets(self.store, self.options, above):
             ours = other.area.path == self.area.path
             if not ours and tickets.overlap(other.claims.shared, self.change.replaced):
                 other.area.close()

@@ -44,7 +44,7 @@ def inherited(variable: Variable) -> dict[str, Any]:
 
 
 def _was_rechunked(variable: Variable) -> bool:
-    """Whether it has other blocks than it was opened with, and than a slice would leave of those."""
+    """Whether its blocks are neither those that it was opened with, nor slices of those."""
     preferred = variable.encoding["preferred_chunks"]
     for dim, sizes in variable.chunksizes.items():
         opened = preferred.get(dim)
