@@ -101,7 +101,7 @@ class History:
 
     def add(self):
         new = self.values(self.model[["t"]]).rename(t="u").drop_attrs()
-        return self.disguised(new), {"mode": "a"}, self.model.assign(u=new.u)
+        return self.disguised(new).transpose("time", "x"), {"mode": "a"}, self.model.assign(u=new.u)
 
     def draw(self, *kinds):
         kind = choose(

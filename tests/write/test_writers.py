@@ -17,7 +17,7 @@ import xr_backend as xb
 from tests.servers import Request
 from tests.write.places import Place
 from xr_backend.stores import local, objects
-from xr_backend.write.commit import holds, journal, transaction
+from xr_backend.write.commit import holds, journal, swap, transaction
 from xr_backend.write.commit.area import Area
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -90,6 +90,23 @@ def test_nothing_lands_in_a_store_that_was_replaced(place, other):
         with pytest.raises(xb.errors.ConflictError, match=r"variable 't'.*replaced"):
             handle[key] = 1
     xr.testing.assert_equal(place.read(), series(50, 58))
+
+
+def test_a_region_waits_for_a_replacement_that_is_half_made(s3, monkeypatch):
+    place = Place(s3.url, {"storage_options": s3.options})
+    place.write(series(0, 8) * 0)
+    bring_in, regions = swap._ByCopying.bring_in, []
+
+    def slowly(self):
+        regions.append(pool.submit(place.write, series(3, 4), region="auto"))
+        time.sleep(0.5)
+        bring_in(self)
+
+    monkeypatch.setattr(swap._ByCopying, "bring_in", slowly)
+    with ThreadPoolExecutor(1) as pool:
+        place.write(-series(2, 5), mode="w")
+        regions[0].result()
+    assert place.read().t.values.tolist() == [-102, 103, -104]
 
 
 def test_a_variable_is_not_added_to_a_dimension_that_has_grown_meanwhile(place):
