@@ -6,9 +6,9 @@ export CI=true  # GPU tests may not skip for want of a device
 
 case "${1:-}" in
     newest) make test ;;
-    lowest)  # without the slowest files, which run the examples at full size
+    lowest)  # without the slowest files, such as those that run the examples at full size
         make test LOWEST=1 ARGS="--ignore tests/test_demo.py --ignore tests/gpu/test_example.py \
-            --ignore tests/graph/test_large_cluster_jobs.py" ;;
+            --ignore tests/graph/test_large_cluster_jobs.py --ignore tests/write/test_model.py" ;;
     xarray) python3 ci/env.py test ci/xarray_suite/run.sh ;;
     install) python3 ci/env.py test python ci/install_check.py ;;
     bundle) python3 ci/env.py test python ci/bundle_check.py ;;

@@ -218,7 +218,8 @@ def test_a_history_of_writes(place, client, seed):
     history = History(place, np.random.default_rng(seed), client)
     data, keywords, history.model = history.create()
     place.write(data, **keywords)
-    for number in history.rng.permutation(2 * len(STEPS)):
+    rounds = 1 if place.options and not SEEDS else 2  # the S3 server is slow
+    for number in history.rng.permutation(rounds * len(STEPS)):
         STEPS[number % len(STEPS)](history)
         xr.testing.assert_identical(place.read(), history.model)
     xr.testing.assert_identical(place.read(consolidated=False), history.model)

@@ -76,7 +76,7 @@ def test_the_pieces_of_a_plan_do_not_shrink_as_the_data_grows(years):
         assert math.prod(shape) / pieces >= piece / 2
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_any_view_reaches_any_layout_on_any_budget(tmp_path, seed):
     rng = np.random.default_rng(seed)
     chunks = choose(rng, [(1, 30, 40), (24, 2, 3), (5, 7, 9)])

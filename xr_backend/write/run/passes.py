@@ -66,7 +66,14 @@ class Passage:
         _check_budget(itemsize * rechunk.largest(target), "A shard", memory)
         items = max(1, _block_bytes(memory) // itemsize)
         piece = _PIECE_BYTES[remote_temp] // max(1, meta.dtype.itemsize)
-        grids = rechunk.plan(source.cells, target, items, piece, layout.SHARD_BYTES // itemsize)
+        enough = min(items, layout.SHARD_BYTES // itemsize)
+        grids = rechunk.plan(source.cells, target, items, piece, enough)
+        if len(grids) > 1 and memory and source.readable is not None:
+            # One pass may do, if one task has all of the budget and all of the cores.
+            alone = rechunk.plan(
+                source.cells, target, max(1, memory // 2 // itemsize), piece, enough
+            )
+            grids = alone if len(alone) == 1 else grids
         if source.readable is None:  # Dask holds a block until its neighbours have their parts
             if memory and itemsize * largest_shuffle(source.blocks) > 2 * memory:
                 warnings.warn(
