@@ -238,6 +238,14 @@ def test_blocks_set_the_layout_unless_encoding_does(tmp_path, change, encoding, 
     assert zarr.open_array(tmp_path / "b/t2m").chunks == chunks
 
 
+def test_chunks_that_are_set_on_a_variable_win_over_its_blocks_and_old_shards(tmp_path):
+    cases.write_climate(tmp_path / "a")
+    ds = xb.open_zarr(tmp_path / "a").chunk(time=10)
+    ds.t2m.encoding["chunks"] = (7, 5, 5)
+    xb.to_zarr(ds, tmp_path / "b")
+    assert zarr.open_array(tmp_path / "b/t2m").chunks == (7, 5, 5)
+
+
 def test_a_large_block_of_series_is_cut_across_and_not_in_time(tmp_path):
     values = da.zeros((87600, 720, 1440), dtype="f4", chunks=(-1, 60, 60))
     xb.to_zarr(xr.Dataset({"t": (("time", "y", "x"), values)}), tmp_path, compute=False)

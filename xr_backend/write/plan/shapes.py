@@ -40,6 +40,9 @@ def inherited(variable: Variable) -> dict[str, Any]:
                 if not all(isinstance(size, int | np.integer) for size in sizes or ()):
                     break
                 kept[key] = tuple(encoding[key][read_as.index(dim)] for dim in variable.dims)
+    pairs = zip(kept.get("shards", ()), kept.get("chunks", ()), strict=False)
+    if preferred and any(chunk and shard % chunk for shard, chunk in pairs):
+        del kept["shards"]  # the user has set other chunks
     return kept
 
 
