@@ -213,7 +213,7 @@ def test_progress_is_counted_on_threads_and_a_cluster(maps, place, client, monke
     monkeypatch.setattr(writing, "progress_bar", lambda _: nullcontext(lambda *n: shown.append(n)))
     encoding = {"t": {"shards": (-1, 16, 64)}}
     with dask.config.set(scheduler=client if on_cluster else "threads"):
-        place.write(xb.open_zarr(maps), encoding=encoding, memory="1.6MB")
+        place.write(xb.open_zarr(maps), encoding=encoding, memory="800kB")
     done, (total, *_) = zip(*shown, strict=True)
     assert list(dict.fromkeys(done)) == list(range(1, total + 1))
     xr.testing.assert_equal(place.read(), xr.load_dataset(maps, engine="zarr"))
