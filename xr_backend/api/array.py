@@ -20,7 +20,6 @@ from xr_backend.memory.prototype import NUMPY
 from xr_backend.memory.resolve import resolve_prototype
 from xr_backend.options import Options
 from xr_backend.stores.resolve import open_store
-from xr_backend.write.arrays import assign
 from xr_backend.write.shards.writer import Writer, on_host
 
 if TYPE_CHECKING:
@@ -116,6 +115,8 @@ class Array:
 
     def __setitem__(self, key: Any, values: Any) -> None:
         """Values may be on any device, and are cast and broadcast as NumPy would."""
+        from xr_backend.write.arrays import assign  # a program that only reads needs none of it
+
         if self._writer is None:
             with self._stored.location():
                 raise UnsupportedError("The array is read-only. Open it with mode='r+'.")

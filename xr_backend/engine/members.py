@@ -35,7 +35,7 @@ def array_members(
         kept = [node for name, node in new.items() if name not in request.drop_variables]
         new = look_up(name for node in kept for name in _referred(node, request))
     dims = {dim for node in found.values() for dim in node.dims or ()}
-    for name, node in look_up(_words(group.attrs, "coordinates") if found else ()).items():
+    for name, node in look_up(words(group.attrs, "coordinates") if found else ()).items():
         if dims.issuperset(node.dims or ()):
             found[name] = node
     return found
@@ -51,10 +51,11 @@ def _referred(node: ArrayNode, request: Request) -> list[str | None]:
     attributes = (
         ("coordinates", *CF_RELATED_DATA) if how == "all" else ("coordinates",) if how else ()
     )
-    return [*(node.dims or ()), *(word for name in attributes for word in _words(node.attrs, name))]
+    return [*(node.dims or ()), *(word for name in attributes for word in words(node.attrs, name))]
 
 
-def _words(attrs: Mapping[str, Any], name: str) -> list[str]:
+def words(attrs: Mapping[str, Any], name: str) -> list[str]:
+    """The variables that a CF attribute names."""
     value = attrs.get(name)
     return value.replace(":", " ").split() if isinstance(value, str) else []
 
@@ -62,5 +63,5 @@ def _words(attrs: Mapping[str, Any], name: str) -> list[str]:
 def bounds_names(attributes: Iterable[Mapping[str, Any]]) -> set[str]:
     """The variables that these attributes name as the bounds of a coordinate's cells."""
     return {
-        w for attrs in attributes for name in ("bounds", "climatology") for w in _words(attrs, name)
+        w for attrs in attributes for name in ("bounds", "climatology") for w in words(attrs, name)
     }

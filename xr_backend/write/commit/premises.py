@@ -52,8 +52,7 @@ class Premises:
         self.arrays[array.path] = _Seen(meta.zarr_format, meta.shape, names, signature, may_grow)
 
     def read(self, array: StoredArray, box: Sequence[range]) -> NDArray[Any]:
-        """Raw values, which are then relied on."""
-        self.rely_on(array)
+        """Raw values of an array that is relied on. Then so are they."""
         values = read(array, box)
         self.labels[array.path] = box, _digest(values)
         return values

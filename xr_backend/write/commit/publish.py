@@ -1,4 +1,4 @@
-"""The one place where a shard under its real key is changed."""
+"""Changing a shard that other writers may change too, and taking that back."""
 
 from __future__ import annotations
 

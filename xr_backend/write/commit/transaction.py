@@ -75,7 +75,7 @@ class Transaction(Write):
         self._swaps = [Swap.of(self.area, self.options, path) for path in change.replaced]
         self._committed = False
         self._in_doubt = False  # whether the metadata is known to be neither old nor new
-        self._settled = False  # whether there is nothing left to clear up but the area
+        self._taken_back = False
 
     def begin(self) -> None:
         self.area.open()
@@ -104,7 +104,7 @@ class Transaction(Write):
         if not (change.arrays or change.groups):
             change.premises.verify(self.store, self.options)
             self._publish_shards()
-            self._settled = self._committed = True
+            self._committed = True
             return
         for each in self._swaps:
             each.prepare(change.documents(), change.summarised)
@@ -130,12 +130,12 @@ class Transaction(Write):
             store.flush(receipt.patch.key for receipt in self._receipts)
             if hold is not None and hold.is_ours():
                 recovery.remove_strays(self._ticket, self.options, within_shards=False)
-            self._settled = True
+            self._taken_back = True
 
     def end(self) -> None:
         with suppress(StoreError):
             self.area.close()
-        self._ticket.end(settled=self._settled)
+        self._ticket.end(settled=self._committed or self._taken_back)
         for each in self._swaps:
             each.discard()
 
@@ -162,10 +162,10 @@ class Transaction(Write):
                 written = tree.journal_of(store, options, change.documents(), summarised)
                 tickets.require(lock)
                 written.apply()
-            self._settled = self._committed = True
+            self._committed = True
         except BaseException as error:
             with suppress(XrBackendError):  # the first error is the one to report
-                self._settled = self._committed = written is not None and written.has_landed()
+                self._committed = written is not None and written.has_landed()
                 if lock.is_ours():
                     journal.recover(store, options)
                 if not self._committed:

@@ -14,7 +14,7 @@ import numpy as np
 from xarray import Dataset, Variable
 from xarray.conventions import CF_RELATED_DATA
 
-from xr_backend.engine.members import bounds_names
+from xr_backend.engine.members import bounds_names, words
 from xr_backend.errors import MetadataError, XrBackendError
 from xr_backend.write.convert import attributes, times, values
 from xr_backend.write.convert.axes import Axes, grids_differ, overlap
@@ -140,7 +140,7 @@ class _Group:
         if name in self._coordinates:
             return self._conflict(name, _with_same_dims(name, pieces)) is not None
         lacking = next((part for part in self.parts if part not in pieces), None)
-        if lacking is None or any(dim in _words(v.attrs, "coordinates") for v in pieces.values()):
+        if lacking is None or any(dim in words(v.attrs, "coordinates") for v in pieces.values()):
             return True
         owner = member(self.path, name)
         fact = f"The variable {owner!r} is absent from {lacking.file!r}"
@@ -225,12 +225,8 @@ class _Group:
             for part in self.parts
             for attrs in (part.attrs, *(each.attrs for each in part.variables.values()))
             for key in ("coordinates", *CF_RELATED_DATA)
-            for word in _words(attrs, key)
+            for word in words(attrs, key)
         }
-
-
-def _words(attrs: dict[Any, Any], key: str) -> list[str]:
-    return str(attrs.get(key, "")).replace(":", " ").split()
 
 
 def _is_scaled(variable: Variable) -> bool:

@@ -14,6 +14,7 @@ from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError
 from xr_backend.write.convert.opening import File
 from xr_backend.write.convert.times import is_dated
+from xr_backend.write.encode.cf import timing
 
 
 @dataclass(eq=False)
@@ -86,9 +87,8 @@ def _is_table(variable: Variable, part: Part) -> bool:
 def _lend_units(part: Part) -> None:
     """CF has bounds in the units of their times, whether they say so or not."""
     for variable in filter(is_dated, part.variables.values()):
-        lent = {key: variable.attrs[key] for key in ("units", "calendar") if key in variable.attrs}
         for name in bounds_names([variable.attrs]) & part.variables.keys():
-            part.variables[name].attrs = lent | part.variables[name].attrs
+            part.variables[name].attrs = timing(variable.attrs) | part.variables[name].attrs
 
 
 def _find_labels(parts: list[Part], parents: list[Part] | None) -> None:

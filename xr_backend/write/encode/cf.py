@@ -12,10 +12,9 @@ from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.format import dtypes
 from xr_backend.write.encode import marks, text, times, undecoded
-from xr_backend.write.encode.packing import SCALING, Pack, is_numeric, pack_for
+from xr_backend.write.encode.packing import PACKING, SCALING, Pack, is_numeric, pack_for
 from xr_backend.write.encode.times import is_time
 
-PACKING = (*marks.KEYS, *SCALING, "_Unsigned")
 KEYS = {*PACKING, *times.KEYS, *conventions.CF_RELATED_DATA, "dtype", "char_dim_name"}
 
 # In an encoding that the user did not name in `encoding=`: where it is from.

@@ -17,6 +17,7 @@ from xr_backend.format import dtypes
 from xr_backend.write.encode import marks as marking
 
 SCALING = ("scale_factor", "add_offset")
+PACKING = (*marking.KEYS, *SCALING, "_Unsigned")
 NAT = np.iinfo(np.int64).min
 _ROUNDING = 4 * np.finfo(np.float64).eps  # what a little arithmetic moves a double by
 _REMEDY = (

@@ -17,15 +17,13 @@ from xarray.core.common import contains_cftime_datetimes
 from xr_backend.errors import MetadataError, UnsupportedError, XrBackendError
 from xr_backend.location import Location
 from xr_backend.write.encode import clock as clocks
-from xr_backend.write.encode import marks
 from xr_backend.write.encode.clock import SECOND, STEPS, Clock
 from xr_backend.write.encode.meaning import counts_dates
-from xr_backend.write.encode.packing import SCALING, Pack, pack_for
+from xr_backend.write.encode.packing import PACKING, SCALING, Pack, pack_for
 
 KEYS = ("units", "calendar")
 _INT64, _FLOAT64 = np.dtype("int64"), np.dtype("float64")
 _RESOLUTIONS = {"s": "seconds", "ms": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
-_PACKING = (*marks.KEYS, *SCALING, "_Unsigned")
 
 
 def is_time(variable: Variable) -> bool:
@@ -50,7 +48,7 @@ def encode_new(name: str, variable: Variable, *, named: bool, read: bool) -> tup
                 f"The values are times, but attrs has {key!r}. Move it to encoding."
             )
     wanted = {k: v for k, v in variable.encoding.items() if v is not None}
-    wanted = {key: wanted[key] for key in (*KEYS, *_PACKING, "dtype") if key in wanted}
+    wanted = {key: wanted[key] for key in (*KEYS, *PACKING, "dtype") if key in wanted}
     dtype = wanted.get("dtype")
     from_values = dtype is None if "units" in wanted else dtype is not None and dtype != _INT64
     if variable.chunks is None or from_values:
@@ -128,7 +126,7 @@ def _choices(
         seconds = {"units": f"seconds{since}{origin}", "dtype": _INT64}
         seconds |= {} if is_delta else {"calendar": wanted["calendar"]}
         # One step says nothing of the steps to come, and its file's units were chosen for it alone.
-        begins = read and variable.shape[:1] == (1,) and variable.attrs.keys().isdisjoint(_PACKING)
+        begins = read and variable.shape[:1] == (1,) and variable.attrs.keys().isdisjoint(PACKING)
         if begins and dtype != _FLOAT64 and STEPS.get(unit, SECOND) >= SECOND:
             yield seconds
         for each in (_INT64, _FLOAT64) if dtype is None else (dtype,):
@@ -161,7 +159,7 @@ def _encode(
 ) -> tuple[Variable, Pack]:
     """Times in memory are tried at once. If it `rounds`, a scale is a precision to round to."""
     notes = dict(choice)
-    dtype, applied = notes.pop("dtype"), [key for key in _PACKING if key in notes]
+    dtype, applied = notes.pop("dtype"), [key for key in PACKING if key in notes]
     if dtype.kind not in "iuf":
         raise MetadataError(f"Times cannot be stored as {dtype}. Use an integer or a float type.")
     if variable.dtype.kind == "m":
@@ -171,7 +169,7 @@ def _encode(
     numbers, pack = _count(name, variable, clock, dtype, attrs, applied, exact=exact)
     if numbers.chunks is None:
         pack(numbers.values)
-    kept = {key: value for key, value in variable.encoding.items() if key not in _PACKING}
+    kept = {key: value for key, value in variable.encoding.items() if key not in PACKING}
     if "_FillValue" in variable.encoding:
         kept["_FillValue"] = notes.get("_FillValue")
     numbers.attrs, numbers.encoding = attrs, kept

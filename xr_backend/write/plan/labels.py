@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from xarray import Dataset, Variable, conventions
 
 from xr_backend.arrays.documents import join
-from xr_backend.engine.members import bounds_names
+from xr_backend.engine.members import bounds_names, words
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.format.documents import brief
 from xr_backend.location import Location
@@ -244,12 +244,13 @@ def label_names(dataset: Dataset, stored: Iterable[Mapping[str, Any]] = ()) -> s
         dataset.attrs,
         *(n for v in variables.values() for n in (v.attrs, v.encoding)),
     ]
-    named = (notes.get(key) for notes in every for key in ("coordinates", "grid_mapping"))
-    words = {w for text in named if isinstance(text, str) for w in text.replace(":", " ").split()}
+    named = {
+        w for notes in every for key in ("coordinates", "grid_mapping") for w in words(notes, key)
+    }
     own = {
         n for n, v in variables.items() if "cf_role" in v.attrs or meaning.is_projection(v.attrs)
     }
-    return {*dataset.coords, *bounds_names(every), *words, *own}
+    return {*dataset.coords, *bounds_names(every), *named, *own}
 
 
 def other_meaning(given: Variable, stored: Variable) -> str | None:

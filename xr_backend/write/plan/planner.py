@@ -176,8 +176,9 @@ class Plan:
             shape = [max(n, along.stop) for n, along in zip(stored.shape, box, strict=True)]
             attrs = _attributes(variable, stored, all_of_them=replaces)
             new = new | {"shape": shape, "attributes": updated(new.get("attributes"), attrs)}
-        change.premises.rely_on(array, labels.RELIED_ON, may_grow=not _differ(new, document))
-        if _differ(new, document):
+        differs = _differ(new, document)
+        change.premises.rely_on(array, labels.RELIED_ON, may_grow=not differs)
+        if differs:
             array = change.describe_array(array.path, new)
             change.claims.grown |= {array.path: new["shape"]} if grows else {}
         if idle or encoded is None:

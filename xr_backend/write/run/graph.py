@@ -66,9 +66,7 @@ class _Work:
 
     @property
     def width(self) -> int:
-        step = self.step
-        at_once = max(1, step.budget // step.need) if step.budget else step.tasks
-        return task_width(min(step.tasks, at_once))
+        return task_width(min(self.step.tasks, self.step.at_once))
 
     def box(self, index: Sequence[int]) -> list[range]:
         return [range(*edges[n : n + 2]) for edges, n in zip(self.step.blocks, index, strict=True)]

@@ -56,9 +56,9 @@ def input_of(job: Job) -> Input:
         )
     data = dask_graphs.before_rechunk(data)
     cells = tuple(map(rechunk.from_sizes, data.chunks))
-    cuts = rechunk.reread(cells, _read_in(job)) > rechunk.MOST_REREAD
-    if cuts and (array := dask_graphs.sliced_array(data)) is not None:
-        return Input(_read_in(job), _Indexed(Variable(job.variable.dims, array)))
+    array = dask_graphs.sliced_array(data)
+    if array is not None and rechunk.reread(cells, stored := _read_in(job)) > rechunk.MOST_REREAD:
+        return Input(stored, _Indexed(Variable(job.variable.dims, array)))
     return Input(cells, blocks=data)
 
 

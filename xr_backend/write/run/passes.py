@@ -7,6 +7,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -45,6 +46,11 @@ class Pass:
     @property
     def tasks(self) -> int:
         return math.prod(len(edges) - 1 for edges in self.blocks)
+
+    @property
+    def at_once(self) -> int:
+        """How many of its tasks the budget holds."""
+        return max(1, self.budget // self.need) if self.budget else self.tasks
 
 
 @dataclass(frozen=True)
@@ -90,21 +96,17 @@ class Passage:
     def passes(self, route_of: Callable[[Writer], Route], temp: Callable[[], Area]) -> list[Pass]:
         job, array = self.job, self.job.writer.array
         source, pack, passes = self.input, job.writer.pack, []
-        for blocks, following in zip(self.grids, [*self.grids[1:], None], strict=True):
-            need = 2 * rechunk.largest(blocks) * _itemsize(job)
-            if following is None:
-                output: Output = _ToShards(route_of(replace(job.writer, pack=pack)), job.box)
-            else:
-                name = f"spool/{uuid.uuid4().hex}"
-                spool = Spool(
-                    temp(), name, array.options, blocks, following, array.meta.dtype, pack
-                )
-                output = spool.write
-            passes.append(
-                Pass(array.path, source, blocks, output, need, array.options.write.memory)
-            )
-            if following is not None:
-                source, pack = Input(blocks, spool), None
+
+        def add(blocks: Grid, output: Output) -> None:
+            need, budget = 2 * rechunk.largest(blocks) * _itemsize(job), array.options.write.memory
+            passes.append(Pass(array.path, source, blocks, output, need, budget))
+
+        for blocks, following in pairwise(self.grids):
+            name = f"spool/{uuid.uuid4().hex}"
+            spool = Spool(temp(), name, array.options, blocks, following, array.meta.dtype, pack)
+            add(blocks, spool.write)
+            source, pack = Input(blocks, spool), None
+        add(self.grids[-1], _ToShards(route_of(replace(job.writer, pack=pack)), job.box))
         return passes
 
 

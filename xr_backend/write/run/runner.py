@@ -126,10 +126,9 @@ class Runner:
         for batch in (together, *([chain] for chain in alone)):
             for level in zip_longest(*batch):
                 steps = [step for step in level if step is not None]
-                most = [s.budget // s.need for s in steps if s.budget]
+                most = min((step.at_once for step in steps if step.budget), default=None)
                 arrays = list(map(graph.as_array, steps))
-                width = max(1, min(most)) if most else None
-                results += self._scheduler.run(arrays, width, tick if show else None)
+                results += self._scheduler.run(arrays, most, tick if show else None)
                 tick(0)
                 for step in steps:
                     if isinstance(step.input.readable, Spool):
