@@ -6,6 +6,7 @@ import math
 import shutil
 import warnings
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,15 +78,19 @@ class Field:
 def temperature(shape: Shape) -> np.ndarray:
     """A field with a turbulent spectrum, rounded to 14 bits, that compresses like reanalysis."""
     rows, columns = shape[-2:]
-    rng = np.random.default_rng(0)
     wavenumber = np.hypot(fft.fftfreq(rows)[:, None], fft.rfftfreq(columns))
     amplitude = (wavenumber + 1e-3) ** -1.8
     climate = 255 + 45 * np.cos(np.linspace(-np.pi / 2, np.pi / 2, rows))[:, None]
     maps = np.empty((math.prod(shape[:-2]), rows, columns), "float32")
-    for one_map in maps:
+
+    def draw(number: int) -> None:
+        rng = np.random.Generator(np.random.PCG64(0).advance(number * amplitude.size))
         phase = np.exp(2j * np.pi * rng.random(amplitude.shape))
         weather = fft.irfft2(amplitude * phase, (rows, columns))
-        one_map[:] = climate + 6 * weather / weather.std()
+        maps[number] = climate + 6 * weather / weather.std()
+
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(draw, range(len(maps))))
     return BitRound(14).encode(maps).view("float32").reshape(shape)
 
 
