@@ -3,7 +3,7 @@
     python3 ci/env.py test sh -c '$UV pip install -q atheris && python ci/fuzz.py --minutes 30'
 
 It stops at the first crash, hang, or error that is not one of xr_backend's, and saves the input.
-Name that file to run it again: python ci/fuzz.py FILE. The targets are in tests/format/fuzzing.py.
+Name that file to run it again: python ci/fuzz.py FILE. The targets are in tests/catalog/fuzzing.py.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import atheris
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 with atheris.instrument_imports(include=["xr_backend"]):
-    from tests.format import fuzzing
+    from tests.catalog import fuzzing
 
 
 def main():

@@ -11,10 +11,10 @@ import xr_backend as xb
 from xr_backend.api.counting import Counters
 from xr_backend.api.explanation import Explanation
 from xr_backend.api.verification import Report
-from xr_backend.arrays.checking.findings import Finding
+from xr_backend.check.findings import Finding
 from xr_backend.cli import main
 from xr_backend.engine.entrypoint import Entrypoint
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 
 RESULTS = [Counters, Explanation, Finding, Report]  # programs get these, and never make them
 NOT_CONSTRUCTED = [xb.Array, xb.MultiArray, xb.Prototype, *RESULTS]

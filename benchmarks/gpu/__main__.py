@@ -33,10 +33,10 @@ from typing import Any
 
 from zarr.codecs import GzipCodec, ZstdCodec
 
-from xr_backend.arrays.threads import CORES
 from xr_backend.errors import DeviceError
-from xr_backend.memory import nvcomp
 from xr_backend.memory.cuda import load_cupy
+from xr_backend.read.cuda import nvcomp
+from xr_backend.runtime.threads import CORES
 
 from ..stores import FIELDS, Field, Store
 from .readers import READERS

@@ -48,14 +48,14 @@ def test_other_ways_to_read(tmp_path, seed, keywords):
 @pytest.mark.parametrize("seed", range(2000, 2050))
 def test_reads_that_are_cut_up_as_large_ones_are(tmp_path, seed, monkeypatch):
     sizes = {
-        "read._THREADED_BYTES": 0,
-        "scratch._HUGE_PAGE": 64,
-        "shard._LOCAL_BATCH_BYTES": 300,
-        "sinks._TILE_BYTES": 500,
-        "stacks._SLAB_BYTES": 8 * (1 + seed % 25),
+        "read.loop._THREADED_BYTES": 0,
+        "runtime.scratch._HUGE_PAGE": 64,
+        "read.fetch.shard._LOCAL_BATCH_BYTES": 300,
+        "read.host.sinks._TILE_BYTES": 500,
+        "read.host.stacks._SLAB_BYTES": 8 * (1 + seed % 25),
     }
     for name, size in sizes.items():
-        monkeypatch.setattr(f"xr_backend.arrays.{name}", size)
+        monkeypatch.setattr(f"xr_backend.{name}", size)
     check_case(tmp_path, seed)
 
 

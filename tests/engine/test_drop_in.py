@@ -339,7 +339,7 @@ import sys
 sys.modules["zarr"] = None
 import xarray as xr
 xr.backends.list_engines()
-assert not {{"numcodecs", "obstore", "rich", "xr_backend.arrays"}} & sys.modules.keys()
+assert not {{"numcodecs", "obstore", "rich", "xr_backend.read"}} & sys.modules.keys()
 print(xr.open_dataset({str(store)!r}, chunks={{}}).rain[1, 0].compute().item())
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

@@ -10,7 +10,7 @@ import pytest
 import xarray as xr
 import zarr
 
-from tests.format.samples import CRC, LITTLE, ZSTD, codec, shard, v3_array
+from tests.catalog.samples import CRC, LITTLE, ZSTD, codec, shard, v3_array
 
 PACKING = {"scale_factor": 0.01, "add_offset": 270.0, "_FillValue": -32768, "units": "K"}
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs fork and signals")

@@ -9,8 +9,8 @@ import pytest
 import xarray as xr
 
 import xr_backend as xb
+from tests.catalog.samples import LITTLE, shard
 from tests.faults.conftest import PACKING, array_document, open_ours, write_group
-from tests.format.samples import LITTLE, shard
 
 
 def variables(path, count):

@@ -13,8 +13,8 @@ import pytest
 import zstandard
 
 import xr_backend as xb
+from tests.catalog.samples import GZIP, LITTLE, ZSTD, blosc, codec, numcodec, shard
 from tests.faults.conftest import array_document, open_ours, put, python, write_field, write_group
-from tests.format.samples import GZIP, LITTLE, ZSTD, blosc, codec, numcodec, shard
 from xr_backend.errors import LimitError
 
 MIB = 2**20

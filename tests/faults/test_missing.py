@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 
 import xr_backend as xb
 from tests import cases
+from tests.catalog.samples import LITTLE, codec, shard
 from tests.faults.conftest import (
     LAYOUTS,
     age,
@@ -21,7 +22,6 @@ from tests.faults.conftest import (
     write_field,
     write_group,
 )
-from tests.format.samples import LITTLE, codec, shard
 from xr_backend.errors import MissingChunkError
 
 HOLES = np.s_[16:32, 12:], np.s_[4:8, :6]  # a whole shard, and one innermost chunk

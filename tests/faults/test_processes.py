@@ -27,17 +27,17 @@ from tests.faults.conftest import (
     unpacked,
     write_field,
 )
-from xr_backend import tally
-from xr_backend.arrays import cache, read, threads
-from xr_backend.arrays.decoders import HostDecoder
-from xr_backend.arrays.pool import Pool
-from xr_backend.arrays.selection import Selection
+from xr_backend.indexing.selection import Selection
+from xr_backend.read import loop
+from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.runtime import cache, tally, threads
+from xr_backend.runtime.pool import Pool
 
 
 @pytest.fixture
 def values(web, monkeypatch):
     """Of the field in `web.root`, whose reads use the pools however small they are."""
-    monkeypatch.setattr(read, "_THREADED_BYTES", 0)
+    monkeypatch.setattr(loop, "_THREADED_BYTES", 0)
     raw = write_field(web.root)
     age(web.root)
     return unpacked(raw)

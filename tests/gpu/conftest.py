@@ -4,7 +4,7 @@ import xarray as xr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
 from tests.device import DECOMPRESS
-from xr_backend.arrays.device import decompress, upload
+from xr_backend.read.cuda import decompress, upload
 
 PACKING = {"dtype": "int16", "scale_factor": 0.01, "add_offset": 270.0, "_FillValue": -32768}
 

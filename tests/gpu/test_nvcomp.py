@@ -12,7 +12,7 @@ from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, ZstdCodec
 
 import xr_backend as xb
 from xr_backend.errors import CorruptDataError, DeviceError
-from xr_backend.memory import nvcomp
+from xr_backend.read.cuda import nvcomp
 
 pytestmark = pytest.mark.gpu(nvcomp=True)
 

@@ -9,11 +9,12 @@ import xr_backend as xb
 from tests.cases import assert_same_bits
 from tests.device import DEVICES
 from tests.gpu.conftest import open_field
-from xr_backend.arrays.device import read_tiles
-from xr_backend.arrays.keys import outer_selection
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import DeviceError
+from xr_backend.indexing.keys import outer_selection
 from xr_backend.memory import pinned
+from xr_backend.read.cuda.read import read_tiles
+from xr_backend.read.plan import Plan
 
 BATCHES = pytest.mark.parametrize("batch", [2**15, 2**26], ids=["many batches", "one batch"])
 
@@ -21,7 +22,7 @@ BATCHES = pytest.mark.parametrize("batch", [2**15, 2**26], ids=["many batches", 
 @pytest.fixture
 def one_thread(monkeypatch):
     """Each thread fills a batch of its own, so with several, memory depends on the machine."""
-    monkeypatch.setattr("xr_backend.arrays.read._THREADED_BYTES", 2**40)
+    monkeypatch.setattr("xr_backend.read.loop._THREADED_BYTES", 2**40)
 
 
 @pytest.fixture
@@ -90,7 +91,7 @@ def test_a_read_waits_for_the_last_user_of_its_memory(
 def tiles_of(path, key, take, **keywords):
     source = unwrapped(open_field(path, **keywords).variable._data).source
     selection = outer_selection(source.shape, key)
-    read_tiles(source, source.array.plan(selection.groups), take, 1)
+    read_tiles(source, Plan.of(source.array.meta, selection.groups), take, 1)
 
 
 def test_the_host_decodes_on_while_an_upload_is_under_way(cupy, emulator, packed, small_batches):

@@ -16,8 +16,8 @@ from examples import gpu_anomaly
 from tests.cases import assert_same_bits
 from tests.device import DEVICES, has_nvcomp
 from tests.gpu.conftest import PACKING, open_field
-from xr_backend import tally
 from xr_backend.memory.cuda import device_count
+from xr_backend.runtime import tally
 
 
 @pytest.fixture(scope="module")

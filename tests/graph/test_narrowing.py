@@ -15,8 +15,8 @@ from dask import graph_manipulation
 
 import xr_backend as xb
 from tests import cases
-from xr_backend.arrays.source import Source
 from xr_backend.graph.tasks import ReadTask
+from xr_backend.read.source import Source
 
 ALL = 12 * 4 * 4  # chunks in the climate store
 

@@ -10,9 +10,11 @@ import zarr
 
 import xr_backend as xb
 from tests import cases
-from xr_backend.arrays import ahead, cache
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.source import Source
+from xr_backend.indexing.selection import Selection
+from xr_backend.read.fetch import ahead
+from xr_backend.read.plan import Plan
+from xr_backend.read.source import Source
+from xr_backend.runtime import cache
 
 
 @pytest.mark.parametrize("room", [3, 12])
@@ -55,7 +57,7 @@ def test_what_was_fetched_is_one_version_of_its_shard(web, forgotten):
     array = xb.open_array(f"{web.url}/s")
     array[0]
     wanted = Selection.outer([range(8, 12)])
-    fetched = ahead.fetch_ahead(array._stored, array._stored.plan(wanted.groups))
+    fetched = ahead.fetch_ahead(array._stored, Plan.of(array._stored.meta, wanted.groups))
     stored[:] = np.arange(64) * 1000
     if forgotten:
         cache.INDEXES.clear()

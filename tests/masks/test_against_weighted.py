@@ -11,7 +11,7 @@ import xr_backend as xb
 from tests import cases
 from tests.device import DECOMPRESS
 from tests.masks.oracle import assert_agrees
-from xr_backend.arrays.masks import footprint, reduce, totals, weigh
+from xr_backend.masks import footprint, reduce, totals, weigh
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::xarray.SerializationWarning", "ignore:.*on the host:RuntimeWarning"

@@ -7,15 +7,15 @@ import numpy as np
 import psutil
 import pytest
 import xarray as xr
-from dask._task_spec import DataNode
+from dask.task_spec import DataNode
 
 import xr_backend as xb
 from tests.emulated_gpu.nvrtc_check import compile_cubin
 from tests.gpu.prototypes import RemoteBlocks, TaggedBlocks
 from tests.masks.oracle import assert_agrees, check
-from xr_backend.arrays.masks.device import kernel_source
-from xr_backend.arrays.masks.footprint import Footprint
-from xr_backend.arrays.source import Source
+from xr_backend.masks.device import kernel_source
+from xr_backend.masks.footprint import Footprint
+from xr_backend.read.source import Source
 
 pytestmark = pytest.mark.filterwarnings("ignore:The specified chunks separate")
 

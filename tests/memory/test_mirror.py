@@ -12,10 +12,10 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
-from xr_backend import tally
 from xr_backend.errors import DeviceError
 from xr_backend.memory.cuda import upload
 from xr_backend.memory.mirror import Mirror
+from xr_backend.runtime import tally
 
 PLACES = st.sampled_from(["host", 0, 1])
 KEYS = st.sampled_from([(), np.s_[1:], np.s_[:, ::-2], np.s_[2], np.s_[1, 3], np.s_[None, ..., 0]])

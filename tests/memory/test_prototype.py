@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from zarr.core.buffer import cpu, gpu
 
-from xr_backend import tally
 from xr_backend.errors import DeviceError
 from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.memory.prototype import NUMPY, Prototype, fetch_allocator
 from xr_backend.memory.resolve import resolve_prototype
+from xr_backend.runtime import tally
 
 
 class Boxed:

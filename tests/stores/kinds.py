@@ -11,7 +11,7 @@ import zarr
 from zarr.core.buffer.cpu import Buffer
 from zarr.core.sync import sync
 
-from xr_backend.options import Options, Remote
+from xr_backend.runtime.options import Options, Remote
 from xr_backend.stores.resolve import open_store
 
 AZURE_KEY = base64.b64encode(b"dummy-azure-key").decode()

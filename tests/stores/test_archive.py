@@ -5,7 +5,7 @@ import pytest
 
 from tests.stores.kinds import opened, whole, write_zip
 from xr_backend.errors import CorruptDataError, LimitError, UnsupportedError, XrBackendError
-from xr_backend.options import Limits, Options
+from xr_backend.runtime.options import Limits, Options
 from xr_backend.stores.base import Absent
 from xr_backend.stores.resolve import open_store
 

@@ -147,15 +147,14 @@ def test_retry_after_is_followed_within_the_deadline(web, monkeypatch):
     assert pauses[3] < 1
 
 
-def test_a_read_that_is_no_longer_wanted_stops_waiting(web):
+def test_a_read_that_is_no_longer_wanted_stops_waiting(web, monkeypatch):
     def stop():
         raise KeyboardInterrupt
 
     web.fault = lambda _: 503
-    token = retry.checkpoint.set(stop)
+    monkeypatch.setattr(retry, "check_interrupt", stop)
     with pytest.raises(KeyboardInterrupt):
         whole(opened(web.url), "k")
-    retry.checkpoint.reset(token)
     assert len(web.requests) == 1
 
 

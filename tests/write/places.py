@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import xr_backend as xb
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.resolve import open_store
 
 

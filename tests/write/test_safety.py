@@ -17,7 +17,7 @@ import xarray as xr
 
 import xr_backend as xb
 from tests.write.oracles import LAYOUT, PACKED, assert_stored, files, weather
-from xr_backend.arrays import threads
+from xr_backend.runtime import threads
 from xr_backend.stores.local import LocalStore
 from xr_backend.stores.mappings import MappingStore
 from xr_backend.write.commit import swap

@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from dask.base import is_dask_collection
 
-from xr_backend.arrays.hierarchy import ArrayNode, open_node
-from xr_backend.arrays.keys import numpy_selection
-from xr_backend.arrays.source import Source
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr.hierarchy import ArrayNode, open_node
 from xr_backend.errors import NotFoundError, UnsupportedError
-from xr_backend.location import Location
+from xr_backend.indexing.keys import numpy_selection
 from xr_backend.memory.mirror import Mirror
 from xr_backend.memory.prototype import NUMPY
 from xr_backend.memory.resolve import resolve_prototype
-from xr_backend.options import Options
+from xr_backend.read.source import Source
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.options import Options
 from xr_backend.stores.resolve import open_store
 from xr_backend.write.shards.writer import Writer, on_host
 

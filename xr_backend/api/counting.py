@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from xr_backend import tally
 from xr_backend.graph.cluster import tallies
+from xr_backend.runtime import tally
 
 
 class Counters:

@@ -16,9 +16,9 @@ from xr_backend.api.transfer import to_host
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import from_source, layer_of
-from xr_backend.graph.masks.plain import plain_totals
-from xr_backend.graph.masks.stored import stored_totals
-from xr_backend.graph.masks.totals import Job, conclude
+from xr_backend.masks.graph.plain import plain_totals
+from xr_backend.masks.graph.stored import stored_totals
+from xr_backend.masks.graph.totals import Job, conclude
 from xr_backend.memory.prototype import NUMPY, BuiltinPrototype
 
 _DEPTHS = {"sum": 1, "mean": 2}

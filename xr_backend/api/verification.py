@@ -13,14 +13,14 @@ from typing import Any
 from xarray import Variable, conventions
 
 from xr_backend.api.progress import progress_bar
-from xr_backend.arrays import threads
-from xr_backend.arrays.checking.chunks import ShardCheck, cells, has_checksums
-from xr_backend.arrays.checking.findings import Finding, in_order
-from xr_backend.arrays.checking.metadata import MetadataCheck
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.check.chunks import ShardCheck, cells, has_checksums
+from xr_backend.check.findings import Finding, in_order
+from xr_backend.check.metadata import MetadataCheck
 from xr_backend.engine.raw import raw_variable
-from xr_backend.location import Location
-from xr_backend.options import Options
+from xr_backend.runtime import threads
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.options import Options
 from xr_backend.stores.keys import as_path
 from xr_backend.stores.resolve import open_store
 

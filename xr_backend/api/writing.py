@@ -11,9 +11,9 @@ from numpy.typing import DTypeLike
 
 from xr_backend.api.array import Array
 from xr_backend.api.progress import can_show, progress_bar
-from xr_backend.format.create import array_document
-from xr_backend.location import Location
-from xr_backend.options import Options
+from xr_backend.catalog.zarr.create import array_document
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.options import Options
 from xr_backend.stores.keys import as_path
 from xr_backend.stores.resolve import open_store
 from xr_backend.write.arrays import create

@@ -9,7 +9,7 @@ from typing import Any
 from xr_backend.api.progress import can_show, progress_bar
 from xr_backend.cli.arguments import check_options, json_object
 from xr_backend.cli.terminal import console, text
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.redact import public_url
 
 _CODECS: dict[str, tuple[str, dict[str, Any]]] = {  # what each calls its level, and its defaults

@@ -12,16 +12,16 @@ from dask.utils import format_bytes
 from rich.console import Group
 from rich.tree import Tree
 
-from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, Node, open_node
+from xr_backend.catalog.zarr import spelling
+from xr_backend.catalog.zarr.documents import Json
+from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, Node, open_node
 from xr_backend.cli.arguments import add_store_arguments, check_options
 from xr_backend.cli.info_advice import advice
 from xr_backend.cli.terminal import console, text
+from xr_backend.codecs.chain import Chain
+from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import XrBackendError
-from xr_backend.format import spelling
-from xr_backend.format.chain import Chain
-from xr_backend.format.documents import Json
-from xr_backend.format.sharding import WholeShard
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.resolve import open_store
 
 

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 from dask.utils import format_bytes
 
-from xr_backend.format.grid import Axis
-from xr_backend.format.metadata import ArrayMeta
-from xr_backend.format.sharding import WholeShard
+from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.codecs.sharding import WholeShard
+from xr_backend.indexing.grid import Axis
 
 _KIB, _MIB = 2**10, 2**20
 _MANY = 1000

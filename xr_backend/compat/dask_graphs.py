@@ -10,10 +10,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dask._task_spec import DataNode, Task
 from dask.array.core import Array
 from dask.blockwise import Blockwise
 from dask.highlevelgraph import MaterializedLayer
+from dask.task_spec import DataNode, Task
 from xarray.core.indexing import ImplicitToExplicitIndexingAdapter
 
 _RECHUNKED = ("rechunk-merge-", "rechunk-p2p-")

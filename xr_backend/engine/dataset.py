@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 from xarray import Coordinates, Dataset, Variable, conventions
 
-from xr_backend.arrays.hierarchy import ArrayNode
-from xr_backend.arrays.source import Source
-from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.threads import fetch_each
+from xr_backend.catalog.metadata import ArrayMeta, check_objects
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr.hierarchy import ArrayNode
 from xr_backend.engine.decoding import decoding_source
 from xr_backend.engine.lazy import LazyArray, wrappers
 from xr_backend.engine.members import bounds_names
@@ -22,11 +21,12 @@ from xr_backend.engine.raw import dimension_names, raw_variable
 from xr_backend.engine.request import Request
 from xr_backend.engine.variable import LoadedVariable, StoredVariable
 from xr_backend.errors import MetadataError, XrBackendError
-from xr_backend.format.metadata import ArrayMeta, check_objects
 from xr_backend.graph.chunks import preferred_blocks
-from xr_backend.location import Location
 from xr_backend.memory.cuda import fits_device
 from xr_backend.memory.prototype import NUMPY, Prototype
+from xr_backend.read.source import Source
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.threads import fetch_each
 from xr_backend.stores.base import Store
 
 _KEEP_BYTES = 2**24

@@ -18,9 +18,9 @@ from xarray.coding.common import _ElementwiseFunctionArray
 from xarray.coding.times import decode_cf_datetime
 from xarray.core.indexing import LazilyIndexedArray
 
-from xr_backend.arrays.source import Source, Step
-from xr_backend.arrays.unpack import Unpack
 from xr_backend.engine.lazy import LazyArray, wrappers
+from xr_backend.read.host.unpack import Unpack
+from xr_backend.read.source import Source, Step
 
 
 def decoding_source(data: Any) -> Source | None:

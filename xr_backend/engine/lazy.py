@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from xarray.core import indexing
 
-from xr_backend.arrays.keys import numpy_selection, outer_selection
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.source import Source
+from xr_backend.indexing.keys import numpy_selection, outer_selection
+from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda_prototype import CuPyPrototype
+from xr_backend.read.source import Source
 
 
 class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):

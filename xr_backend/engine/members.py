@@ -7,7 +7,7 @@ from typing import Any
 
 from xarray.conventions import CF_RELATED_DATA
 
-from xr_backend.arrays.hierarchy import ArrayNode, GroupNode
+from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode
 from xr_backend.engine.request import Request
 
 

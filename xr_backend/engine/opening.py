@@ -11,13 +11,13 @@ from typing import Any
 
 from xarray import Dataset, DataTree
 
-from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, open_node
+from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
+from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
 from xr_backend.engine.dataset import build_dataset
 from xr_backend.engine.members import array_members
 from xr_backend.engine.request import Request
 from xr_backend.errors import MetadataError, NotFoundError
-from xr_backend.format.consolidated import MAY_BE_STALE
-from xr_backend.location import Location
+from xr_backend.runtime.location import Location
 from xr_backend.stores.base import Store
 from xr_backend.stores.resolve import open_store
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from xarray import Variable
 
-from xr_backend.arrays.source import Kept, Source
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.engine.lazy import LazyArray
 from xr_backend.errors import MetadataError
+from xr_backend.read.source import Kept, Source
 
 
 def raw_variable(

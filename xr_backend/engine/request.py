@@ -11,7 +11,7 @@ from typing import Any
 from xr_backend.errors import UnsupportedError
 from xr_backend.memory.prototype import Prototype
 from xr_backend.memory.resolve import resolve_prototype
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 
 _DECODERS = {
     "mask_and_scale": True,

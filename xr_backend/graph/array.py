@@ -13,17 +13,17 @@ from dask.array.utils import validate_axis
 from dask.base import is_dask_collection
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from xr_backend.arrays.keys import numpy_selection, outer_selection, resolve_key
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.source import Source
-from xr_backend.format.metadata import check_objects
+from xr_backend.catalog.metadata import check_objects
 from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferred_blocks
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.nanmean import nanmean
 from xr_backend.graph.views import Joined, View
+from xr_backend.indexing.keys import numpy_selection, outer_selection, resolve_key
+from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import is_on_device, on_their_device
 from xr_backend.memory.prototype import Prototype
+from xr_backend.read.source import Source
 
 
 def from_source(source: Source, chunks: Any = None, selection: Selection | None = None) -> Array:

@@ -13,9 +13,9 @@ from dask.array.core import Array
 from dask.array.slicing import new_blockdim, normalize_slice
 from dask.utils import parse_bytes
 
-from xr_backend.arrays import positions as pos
-from xr_backend.format.grid import Axis
-from xr_backend.format.metadata import ArrayMeta
+from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.grid import Axis
 
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 

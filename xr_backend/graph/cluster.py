@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from xr_backend import tally
+from xr_backend.runtime import tally
 
 
 def tallies() -> dict[str, dict[str, int]]:

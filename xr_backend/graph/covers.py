@@ -15,11 +15,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays import positions as pos
-from xr_backend.arrays.positions import Positions
-from xr_backend.arrays.selection import Group
-from xr_backend.format.grid import Axis
 from xr_backend.graph.names import digest
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.grid import Axis
+from xr_backend.indexing.positions import Positions
+from xr_backend.indexing.selection import Group
 
 _MOST_SHARED = 64  # reads of single chunks in one cell; beyond it, tasks cost more than they save
 

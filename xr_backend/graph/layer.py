@@ -9,19 +9,19 @@ from functools import cached_property
 from itertools import product
 from typing import Any
 
-from dask._task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.base import clone_key
 from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
+from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import cached_cumsum
 
-from xr_backend.arrays.source import Source
 from xr_backend.graph import readahead, unshared
 from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
 from xr_backend.graph.leaf import Cuts, Leaf, Reads, is_gathered
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.graph.views import View
+from xr_backend.read.source import Source
 
 
 class ViewLayer(Layer):

@@ -10,20 +10,20 @@ from itertools import product
 from typing import Any, TypeAlias
 
 import numpy as np
-from dask._task_spec import Task, TaskRef
+from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from xr_backend.arrays import positions as pos
-from xr_backend.arrays.positions import Positions
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.source import Source
-from xr_backend.format.grid import Axis
-from xr_backend.format.sharding import WholeShard
+from xr_backend.codecs.sharding import WholeShard
 from xr_backend.graph.chunks import MOST_HELD, are_cells, block_limit, preferred_blocks, snap
 from xr_backend.graph.covers import AxisCover, Piece, PointCover, Segment
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Gather
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.grid import Axis
+from xr_backend.indexing.positions import Positions
+from xr_backend.indexing.selection import Selection
 from xr_backend.memory.prototype import BuiltinPrototype, Prototype
+from xr_backend.read.source import Source
 
 Reads: TypeAlias = dict[Key, tuple[Source, tuple[Segment, ...]]]
 Cuts: TypeAlias = dict[Key, Task]

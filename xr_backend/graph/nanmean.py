@@ -11,7 +11,7 @@ from dask.array.core import Array
 from dask.array.reductions import mean_agg, mean_combine, reduction
 from numpy.typing import NDArray
 
-from xr_backend.arrays.scratch import Scratch, fresh
+from xr_backend.runtime.scratch import Scratch, fresh
 
 _SLAB_BYTES = 2**21
 _HOLES, _CLEARED = Scratch(), Scratch()

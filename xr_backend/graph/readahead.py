@@ -16,12 +16,12 @@ from typing import Any
 from dask.callbacks import Callback
 from dask.typing import Key
 
-from xr_backend.arrays.ahead import fetch_ahead
-from xr_backend.arrays.plan import Plan
-from xr_backend.arrays.source import Source
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.memory.prototype import BuiltinPrototype
+from xr_backend.read.fetch.ahead import fetch_ahead
+from xr_backend.read.plan import Plan
+from xr_backend.read.source import Source
 
 
 def watch(source: Source) -> None:
@@ -62,7 +62,7 @@ class _Queue:
             return True
         if len(self._fetching) >= array.options.remote.concurrency:
             return False
-        plan = array.plan(read.selection.groups)
+        plan = Plan.of(array.meta, read.selection.groups)
         size = plan.decoded_items * array.meta.dtype.itemsize
         held = sum(size for _, size in self._fetching.values())
         if 2 * (held + size) > array.options.remote.memory_bytes:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,16 +14,21 @@ from dask.blockwise import Blockwise
 from dask.core import flatten, toposort
 from dask.highlevelgraph import HighLevelGraph, Layer
 
-from xr_backend.arrays.masks.footprint import Footprint
-from xr_backend.arrays.masks.reduce import Reduction
-from xr_backend.arrays.plan import Plan
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.source import Source
 from xr_backend.graph.layer import ViewLayer, source_key
-from xr_backend.graph.masks.stored import Reduce
 from xr_backend.graph.tasks import Read, ReadTask
+from xr_backend.indexing.selection import Selection
+from xr_backend.read.plan import Plan
+from xr_backend.read.source import Source
 
 _SELECTING = ("getitem-", "vindex-merge-")
+
+
+class Reducer(ABC):
+    """A task's function that reads a source, its first argument, without making a block of it."""
+
+    @abstractmethod
+    def cost(self, source: Source, *others: Any) -> tuple[Plan, int]:
+        """What a call with these arguments reads, and how many of those values it uses."""
 
 
 @dataclass
@@ -41,11 +47,10 @@ class Use:
         return self.source.array.meta.dtype.itemsize
 
     def add_read(self, selection: Selection) -> None:
-        self._add_plan(self.source.array.plan(selection.groups))
+        self._add_plan(Plan.of(self.source.array.meta, selection.groups))
 
-    def add_reduction(self, reduction: Reduction, footprint: Footprint) -> None:
-        self._add_plan(reduction.plan(self.source, footprint)[0])
-        size = int(reduction.wanted.sum() * footprint.used[reduction.patches].sum())
+    def add_reduction(self, plan: Plan, size: int) -> None:
+        self._add_plan(plan)
         self.selected += size
         self.wanted += size
 
@@ -79,9 +84,9 @@ class Survey:
         for task in tasks.values():
             if isinstance(task, ReadTask) and isinstance(node := tasks[task.args[0].key], DataNode):
                 self._use(node.value).add_read(cast(Read, task.func).selection)
-            elif isinstance(task, Task) and isinstance(reduce := task.func, Reduce):
-                source, footprint = (cast(DataNode, tasks[ref.key]).value for ref in task.args)
-                self._use(source).add_reduction(reduce.reduction, footprint)
+            elif isinstance(task, Task) and isinstance(reduce := task.func, Reducer):
+                source, *others = (cast(DataNode, tasks[ref.key]).value for ref in task.args)
+                self._use(source).add_reduction(*reduce.cost(source, *others))
 
         views = {
             name: layer for name, layer in graph.layers.items() if isinstance(layer, ViewLayer)

@@ -10,18 +10,19 @@ from itertools import product
 from typing import Any
 
 import numpy as np
-from dask._task_spec import Task
+from dask.task_spec import Task
 
-from xr_backend.arrays import positions as pos
-from xr_backend.arrays.positions import Positions
-from xr_backend.arrays.scratch import fresh
-from xr_backend.arrays.selection import Index, Selection, unflatten
-from xr_backend.arrays.source import Source
-from xr_backend.arrays.threads import CORES
 from xr_backend.errors import UnsupportedError
 from xr_backend.graph.covers import Segment
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.positions import Positions
+from xr_backend.indexing.selection import Index, Selection, unflatten
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.memory.prototype import NUMPY, BuiltinPrototype, Prototype
+from xr_backend.read.plan import Plan
+from xr_backend.read.source import Source
+from xr_backend.runtime.scratch import fresh
+from xr_backend.runtime.threads import CORES
 
 
 class ReadTask(Task):
@@ -88,9 +89,10 @@ class PutOff:
 
     def _part(self, index: Sequence[Positions]) -> Selection | None:
         """None unless it decodes the same chunks as the whole, so that `explain` stays true."""
-        whole, plan = self.read.selection, self.source.array.plan
+        whole, meta = self.read.selection, self.source.array.meta
         part = whole.then(Selection.outer(index))
-        return part if plan(part.groups).chunk_count == plan(whole.groups).chunk_count else None
+        same = Plan.of(meta, part.groups).chunk_count == Plan.of(meta, whole.groups).chunk_count
+        return part if same else None
 
 
 def task_width(among: int) -> int:

@@ -14,9 +14,9 @@ from typing import Any
 from dask.callbacks import Callback
 from dask.typing import Key
 
-from xr_backend.arrays.source import Source
-from xr_backend.arrays.threads import CORES
 from xr_backend.graph.tasks import PutOff, Read, ReadTask
+from xr_backend.read.source import Source
+from xr_backend.runtime.threads import CORES
 
 
 def watch() -> None:

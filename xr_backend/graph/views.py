@@ -8,15 +8,15 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from dask._task_spec import Task, TaskRef
+from dask.task_spec import Task, TaskRef
 
-from xr_backend.arrays import positions as pos
-from xr_backend.arrays.positions import Positions
-from xr_backend.arrays.selection import Index, Selection
-from xr_backend.format.grid import Axis
 from xr_backend.graph.leaf import Cached, Cuts, Leaf, NewChunks, Reads
 from xr_backend.graph.names import digest
 from xr_backend.graph.tasks import Gather
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.grid import Axis
+from xr_backend.indexing.positions import Positions
+from xr_backend.indexing.selection import Index, Selection
 from xr_backend.memory.prototype import Prototype
 
 

@@ -13,9 +13,9 @@ import numpy as np
 from dask.utils import format_bytes
 from numpy.typing import NDArray
 
-from xr_backend import tally
 from xr_backend.errors import DeviceError
 from xr_backend.memory.prototype import Order, order_of
+from xr_backend.runtime import tally
 
 
 def load_cupy(device: int | None = None) -> Any:

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend import tally
 from xr_backend.memory.cuda import load_cupy
+from xr_backend.runtime import tally
 
 _IN_FLIGHT = 2  # turns that the host may be ahead of the device
 

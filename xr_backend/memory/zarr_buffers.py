@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend import tally
 from xr_backend.memory.cuda import device_dtype, download, is_on_device, upload
 from xr_backend.memory.prototype import Order, Prototype, order_of
+from xr_backend.runtime import tally
 
 
 @dataclass(frozen=True)

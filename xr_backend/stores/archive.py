@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from xr_backend.errors import CorruptDataError, NotFoundError, UnsupportedError
-from xr_backend.options import Limits
+from xr_backend.runtime.options import Limits
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader, SizedReader, Store
 from xr_backend.stores.keys import METADATA, as_prefix, checked, folders_of, inside, is_safe
 

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from xr_backend.errors import StoreError, UnsupportedError
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.keys import as_path, checked
 from xr_backend.stores.locks import thread_lock
 

@@ -11,7 +11,7 @@ from typing import Any
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from xr_backend.errors import StoreError
-from xr_backend.options import Remote
+from xr_backend.runtime.options import Remote
 from xr_backend.stores.cloud_options import Bucket
 from xr_backend.stores.objects import ObjectStore
 from xr_backend.stores.redact import digest, public_url

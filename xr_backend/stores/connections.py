@@ -17,7 +17,7 @@ from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.util import make_headers, parse_url
 
 from xr_backend.errors import StoreError
-from xr_backend.options import Remote
+from xr_backend.runtime.options import Remote
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.retry import Transient, may_pass, retrying
 

@@ -15,7 +15,7 @@ from fsspec import asyn
 from fsspec.implementations.cached import CachingFileSystem
 
 from xr_backend.errors import StoreError, XrBackendError
-from xr_backend.options import Remote
+from xr_backend.runtime.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply

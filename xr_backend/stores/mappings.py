@@ -9,8 +9,8 @@ from collections.abc import Hashable, Iterator, MutableMapping
 from importlib.util import find_spec
 from typing import Any
 
-from xr_backend import tally
 from xr_backend.errors import UnsupportedError
+from xr_backend.runtime import tally
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, SizedReader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 

@@ -14,7 +14,7 @@ import obstore
 from obstore import exceptions
 
 from xr_backend.errors import StoreError
-from xr_backend.options import Remote
+from xr_backend.runtime.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside

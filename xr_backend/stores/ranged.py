@@ -8,9 +8,9 @@ from abc import abstractmethod
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
-from xr_backend import tally
 from xr_backend.errors import StoreError
-from xr_backend.options import Remote
+from xr_backend.runtime import tally
+from xr_backend.runtime.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader
 
 MAX_GAP = 256 * 2**10

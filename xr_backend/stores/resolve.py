@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from xr_backend.errors import UnsupportedError
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.stores.mappings import MappingStore
 from xr_backend.stores.subtree import subtree

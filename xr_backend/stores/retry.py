@@ -8,21 +8,18 @@ import random
 import threading
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import TypeVar
 
-from xr_backend import tally
 from xr_backend.errors import StoreError
-from xr_backend.options import Remote
+from xr_backend.runtime import tally
+from xr_backend.runtime.options import Remote
+from xr_backend.runtime.pool import check_interrupt
 from xr_backend.stores.base import Absent, Forbidden
 
 T = TypeVar("T")
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.05, 10.0
 _jitter = random.SystemRandom()  # leaves the user's seeded generator alone
-
-checkpoint: ContextVar[Callable[[], None]] = ContextVar("checkpoint", default=lambda: None)
-"""Called while a request waits to be made again. It raises if the result is no longer wanted."""
 
 
 class Transient(Exception):
@@ -75,7 +72,7 @@ def forbidden(problem: str, remote: Remote) -> Exception:
 def _sleep(seconds: float) -> None:
     end = time.monotonic() + seconds
     while (left := end - time.monotonic()) > 0:
-        checkpoint.get()()
+        check_interrupt()
         time.sleep(min(left, 0.1))
 
 

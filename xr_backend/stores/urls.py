@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores import cloud_options
 from xr_backend.stores.base import Store
 from xr_backend.stores.local import LocalStore

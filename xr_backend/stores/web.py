@@ -10,9 +10,9 @@ from urllib.parse import quote, unquote, urljoin
 from urllib3 import BaseHTTPResponse
 from urllib3.util import make_headers, parse_url
 
-from xr_backend import tally
 from xr_backend.errors import StoreError, UnsupportedError
-from xr_backend.options import Remote
+from xr_backend.runtime import tally
+from xr_backend.runtime.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader, Store, allocate_plain
 from xr_backend.stores.connections import Origin, answer, read_into
 from xr_backend.stores.keys import as_prefix, checked, folders_of

@@ -14,7 +14,7 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore
 
 from xr_backend.errors import StoreError
-from xr_backend.options import Remote
+from xr_backend.runtime.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import UNTOLD, Absent, Allocate, Parts, Reader, Store
 from xr_backend.stores.keys import METADATA, as_prefix, checked, inside, is_safe

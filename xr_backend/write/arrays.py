@@ -7,11 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.stored import StoredArray
-from xr_backend.arrays.threads import CORES
-from xr_backend.format.documents import Json
-from xr_backend.options import Options
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr.documents import Json
+from xr_backend.indexing.selection import Selection
+from xr_backend.runtime.options import Options
+from xr_backend.runtime.threads import CORES
 from xr_backend.stores.base import Store
 from xr_backend.write.commit.change import Change
 from xr_backend.write.commit.routes import Direct

@@ -8,8 +8,8 @@ from typing import Any
 from dask.delayed import Delayed
 
 from xr_backend.errors import StoreError
-from xr_backend.location import Location
-from xr_backend.options import Options
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.options import Options
 from xr_backend.stores.resolve import open_store
 from xr_backend.write.commit.premises import Premises
 from xr_backend.write.commit.turns import transact

@@ -10,10 +10,10 @@ from dask.utils import format_bytes
 from rich import box
 from rich.table import Table
 
+from xr_backend.catalog.zarr.documents import Json
 from xr_backend.cli.bench.subject import OURS, ZARR
 from xr_backend.cli.bench.timing import CEILING
 from xr_backend.cli.terminal import console, text
-from xr_backend.format.documents import Json
 
 _COLOURS = {CEILING: "#8c8c8c", OURS: "#1f6fb2", ZARR: "#e08a1e"}
 

@@ -12,11 +12,12 @@ import numpy as np
 import xarray as xr
 
 from xr_backend.api.masks import apply_masks
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.engine.entrypoint import Entrypoint
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import NotFoundError
+from xr_backend.indexing.selection import Selection
+from xr_backend.read.plan import Plan
 from xr_backend.stores.local import LocalStore
 
 OURS, ZARR = "xr_backend", "zarr"
@@ -78,7 +79,7 @@ class Subject:
             return []
         frames = range(0, self.frames, STEPS[workload])
         selection = Selection.outer([frames, *map(range, self.array.meta.shape[1:])])
-        keys = (self.array.key(tile.cell) for tile in self.array.plan(selection.groups))
+        keys = (self.array.key(tile.cell) for tile in Plan.of(self.array.meta, selection.groups))
         return list(filter(os.path.isfile, (os.path.join(store.root, key) for key in keys)))
 
     def open(self, engine: str, *, dask: bool, **options: Any) -> xr.DataArray:

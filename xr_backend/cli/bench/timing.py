@@ -10,10 +10,10 @@ from typing import Any
 
 import xarray as xr
 
-from xr_backend.arrays import cache
 from xr_backend.cli.bench import page_cache
 from xr_backend.cli.bench.subject import OURS, Subject, lazy_result
 from xr_backend.memory.cuda import load_cupy
+from xr_backend.runtime import cache
 
 CEILING = "ceiling"
 

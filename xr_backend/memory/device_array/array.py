@@ -11,13 +11,13 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend import tally
 from xr_backend.memory.cuda import allocating, download, plain, upload
 from xr_backend.memory.device_array import departures, functions, indexing, ufuncs
 from xr_backend.memory.device_array.calls import HOST_ARRAYS, Operation, leaves, nested
 from xr_backend.memory.device_array.digest import digest
 from xr_backend.memory.device_array.registration import register
 from xr_backend.memory.prototype import order_of
+from xr_backend.runtime import tally
 
 _GET = Operation("Indexing", operator.getitem, indexing.getitem, ("a", "key"))
 _SET = Operation("Assignment", operator.setitem, indexing.setitem, ("a", "key"), in_place=True)

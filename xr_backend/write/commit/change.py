@@ -5,16 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from xr_backend.arrays import threads
-from xr_backend.arrays.documents import Documents, join
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr import attributes, v3
+from xr_backend.catalog.zarr.consolidated import is_name
+from xr_backend.catalog.zarr.create import group_document
+from xr_backend.catalog.zarr.documents import Json
+from xr_backend.catalog.zarr.files import Documents, join
 from xr_backend.errors import StoreError, UnsupportedError
-from xr_backend.format import attributes, v3
-from xr_backend.format.consolidated import is_name
-from xr_backend.format.create import group_document
-from xr_backend.format.documents import Json
-from xr_backend.location import Location
-from xr_backend.options import Options
+from xr_backend.runtime import threads
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.stores.keys import METADATA
 from xr_backend.write.commit import journal, tree

@@ -17,9 +17,9 @@ from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
-from xr_backend import tally
 from xr_backend.errors import ConflictError, StoreError
-from xr_backend.options import Options
+from xr_backend.runtime import tally
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Changed, Store
 from xr_backend.stores.files import failure
 from xr_backend.stores.local import LocalStore

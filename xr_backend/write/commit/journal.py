@@ -12,9 +12,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import groupby
 
-from xr_backend.arrays import threads
 from xr_backend.errors import MetadataError, StoreError
-from xr_backend.options import Options
+from xr_backend.runtime import threads
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Absent, Store
 
 KEY = ".unfinished.json"

@@ -10,15 +10,15 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xr_backend.arrays import threads
-from xr_backend.arrays.hierarchy import ArrayNode, open_node
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.source import Source
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr.hierarchy import ArrayNode, open_node
 from xr_backend.errors import NotFoundError
-from xr_backend.format.metadata import ArrayMeta
-from xr_backend.location import Location
-from xr_backend.options import Options
+from xr_backend.indexing.selection import Selection
+from xr_backend.read.source import Source
+from xr_backend.runtime import threads
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.commit.area import Overtaken
 

@@ -6,11 +6,11 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from xr_backend.arrays import threads
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.shard import forget_index
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import CorruptDataError
+from xr_backend.indexing.selection import Selection
+from xr_backend.read.fetch.shard import forget_index
+from xr_backend.runtime import threads
 from xr_backend.stores.base import UNTOLD, Changed
 from xr_backend.write.commit.holds import pauses
 from xr_backend.write.shards import shard

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from xr_backend.arrays.documents import Documents
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr import v3
+from xr_backend.catalog.zarr.files import Documents
 from xr_backend.errors import StoreError
-from xr_backend.format import v3
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.commit import journal, swap, tree
 from xr_backend.write.commit.change import is_leftover

@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xr_backend.arrays.selection import Selection
+from xr_backend.indexing.selection import Selection
 from xr_backend.stores.local import LocalStore
 from xr_backend.write.commit.area import Area
 from xr_backend.write.commit.premises import Premises

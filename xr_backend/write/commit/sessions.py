@@ -14,9 +14,9 @@ from weakref import WeakValueDictionary
 
 from numpy.typing import NDArray
 
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.threads import CORES
 from xr_backend.errors import UnsupportedError, XrBackendError
+from xr_backend.indexing.selection import Selection
+from xr_backend.runtime.threads import CORES
 from xr_backend.stores.base import Store
 from xr_backend.stores.resolve import open_store
 from xr_backend.write.commit import tree

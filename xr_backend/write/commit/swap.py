@@ -13,9 +13,9 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import groupby
 
-from xr_backend.arrays import threads
-from xr_backend.format.documents import Json
-from xr_backend.options import Options
+from xr_backend.catalog.zarr.documents import Json
+from xr_backend.runtime import threads
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.stores.files import failure
 from xr_backend.stores.keys import METADATA, as_path

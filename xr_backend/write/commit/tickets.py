@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from xr_backend.arrays import threads
-from xr_backend.arrays.documents import join
+from xr_backend.catalog.zarr.files import join
 from xr_backend.errors import StoreError
-from xr_backend.options import Options
+from xr_backend.runtime import threads
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.stores.keys import is_safe
 from xr_backend.stores.locks import thread_lock

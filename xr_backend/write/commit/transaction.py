@@ -12,10 +12,10 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xr_backend.arrays import threads
-from xr_backend.arrays.selection import Selection
+from xr_backend.catalog.zarr.documents import Json
 from xr_backend.errors import StoreError, XrBackendError
-from xr_backend.format.documents import Json
+from xr_backend.indexing.selection import Selection
+from xr_backend.runtime import threads
 from xr_backend.write.commit import journal, recovery, swap, tickets, tree
 from xr_backend.write.commit.area import Area, Overtaken
 from xr_backend.write.commit.change import Change, content

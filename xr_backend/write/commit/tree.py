@@ -5,10 +5,10 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Mapping
 
-from xr_backend.arrays.documents import Documents, join
-from xr_backend.format.create import group_document
-from xr_backend.format.documents import Json
-from xr_backend.options import Options
+from xr_backend.catalog.zarr.create import group_document
+from xr_backend.catalog.zarr.documents import Json
+from xr_backend.catalog.zarr.files import Documents, join
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.commit.journal import Journal
 

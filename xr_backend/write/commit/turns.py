@@ -7,9 +7,9 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import Protocol, TypeVar
 
-from xr_backend.arrays import pool
 from xr_backend.errors import StoreError, XrBackendError
-from xr_backend.options import Options
+from xr_backend.runtime import pool
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.stores.local import LocalStore
 from xr_backend.write.commit import holds, recovery, tickets, tree

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from xr_backend.format.documents import brief
+from xr_backend.catalog.zarr.documents import brief
 from xr_backend.write.convert.notes import Notes
 from xr_backend.write.convert.parts import Part
 from xr_backend.write.convert.values import plain

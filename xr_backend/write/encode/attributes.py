@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from xr_backend.catalog.zarr.documents import Json, brief
 from xr_backend.errors import MetadataError
-from xr_backend.format.documents import Json, brief
 
 
 def as_json(attrs: Mapping[Any, Any]) -> Json:

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from xarray import Variable, conventions
 
+from xr_backend.codecs import dtypes
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError, UnsupportedError
-from xr_backend.format import dtypes
 from xr_backend.write.encode import marks, text, times, undecoded
 from xr_backend.write.encode.packing import PACKING, SCALING, Pack, is_numeric, pack_for
 from xr_backend.write.encode.times import is_time

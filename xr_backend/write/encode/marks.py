@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from xr_backend.codecs import dtypes
 from xr_backend.errors import MetadataError
-from xr_backend.format import dtypes
 
 KEYS = ("_FillValue", "missing_value")
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from xarray import Variable
 from xarray.coding.variables import CFScaleOffsetCoder
 
+from xr_backend.codecs import dtypes
 from xr_backend.errors import MetadataError, UnsupportedError
-from xr_backend.format import dtypes
 from xr_backend.write.encode import marks as marking
 
 SCALING = ("scale_factor", "add_offset")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from xarray import Variable
 
+from xr_backend.catalog.zarr.create import DEFAULT_CODECS, array_document
+from xr_backend.catalog.zarr.documents import Json
+from xr_backend.codecs import dtypes
 from xr_backend.errors import MetadataError
-from xr_backend.format import dtypes
-from xr_backend.format.create import DEFAULT_CODECS, array_document
-from xr_backend.format.documents import Json
-from xr_backend.options import Limits
+from xr_backend.runtime.options import Limits
 from xr_backend.write.encode import cf
 from xr_backend.write.encode.attributes import as_json
 

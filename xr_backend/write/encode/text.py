@@ -12,8 +12,8 @@ import pandas as pd
 from xarray import Variable
 from xarray.backends.zarr import FillValueCoder
 
+from xr_backend.codecs import dtypes
 from xr_backend.errors import UnsupportedError
-from xr_backend.format import dtypes
 from xr_backend.write.encode import marks as marking
 from xr_backend.write.encode.packing import Pack
 

@@ -15,7 +15,7 @@ from xarray.coding.times import infer_datetime_units, infer_timedelta_units
 from xarray.core.common import contains_cftime_datetimes
 
 from xr_backend.errors import MetadataError, UnsupportedError, XrBackendError
-from xr_backend.location import Location
+from xr_backend.runtime.location import Location
 from xr_backend.write.encode import clock as clocks
 from xr_backend.write.encode.clock import SECOND, STEPS, Clock
 from xr_backend.write.encode.meaning import counts_dates

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from xarray import Variable
 
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import MetadataError, UnsupportedError
 
 Region = dict[Hashable, slice]

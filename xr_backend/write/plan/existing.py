@@ -8,12 +8,12 @@ from typing import Any
 
 from xarray import Variable
 
-from xr_backend.arrays.hierarchy import ArrayNode, GroupNode, open_node
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.raw import raw_variable
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.encode.cf import timing
 from xr_backend.write.encode.meaning import counts_dates

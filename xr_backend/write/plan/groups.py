@@ -7,9 +7,9 @@ from typing import Any
 
 from xarray import DataArray, Dataset, DataTree, Variable, conventions
 
+from xr_backend.catalog.zarr.consolidated import is_name
 from xr_backend.errors import NotFoundError, UnsupportedError
-from xr_backend.format.consolidated import is_name
-from xr_backend.location import Location
+from xr_backend.runtime.location import Location
 from xr_backend.write.encode import cf, storage
 from xr_backend.write.plan import shapes
 

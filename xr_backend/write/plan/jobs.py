@@ -10,8 +10,8 @@ import numpy as np
 from xarray import Variable
 from xarray.core.indexing import ExplicitlyIndexed
 
-from xr_backend.arrays.selection import Selection
 from xr_backend.engine.lazy import wrappers
+from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.write.shards.writer import Writer
 

@@ -17,11 +17,11 @@ import numpy as np
 from numpy.typing import NDArray
 from xarray import Dataset, Variable, conventions
 
-from xr_backend.arrays.documents import join
+from xr_backend.catalog.zarr.documents import brief
+from xr_backend.catalog.zarr.files import join
 from xr_backend.engine.members import bounds_names, words
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
-from xr_backend.format.documents import brief
-from xr_backend.location import Location
+from xr_backend.runtime.location import Location
 from xr_backend.write.commit.premises import Premises, read
 from xr_backend.write.encode import cf, meaning
 from xr_backend.write.plan import boxes, matching

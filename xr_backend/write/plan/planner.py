@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 
 from xarray import Dataset, Variable
 
-from xr_backend.arrays.documents import join
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.catalog.zarr.documents import Json
+from xr_backend.catalog.zarr.files import join
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
-from xr_backend.format.documents import Json
-from xr_backend.location import Location
-from xr_backend.options import Options
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.write.commit.change import Change, only_v3, updated
 from xr_backend.write.encode import cf, meaning, storage

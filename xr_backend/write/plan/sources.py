@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from dask._task_spec import DataNode
+from dask.task_spec import DataNode
 from xarray import Variable
 
-from xr_backend.arrays.source import Source
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.compat import dask_graphs
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.graph.array import layer_of
 from xr_backend.graph.leaf import Leaf
-from xr_backend.options import Options
+from xr_backend.read.source import Source
+from xr_backend.runtime.options import Options
 from xr_backend.stores.resolve import open_store
 
 

@@ -11,15 +11,15 @@ from typing import Any
 
 import dask
 import numpy as np
-from dask._task_spec import DataNode, Task, TaskRef
 from dask.array.core import Array
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task, TaskRef
 from numpy.typing import NDArray
 
-from xr_backend.arrays.threads import Budget
 from xr_backend.graph.tasks import task_width
-from xr_backend.location import Location
+from xr_backend.runtime.location import Location
+from xr_backend.runtime.threads import Budget
 from xr_backend.write.run.passes import Pass
 from xr_backend.write.shards.writer import on_host
 

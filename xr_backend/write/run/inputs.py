@@ -10,8 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from xarray import Variable
 
-from xr_backend.arrays import positions as pos
-from xr_backend.arrays.selection import Selection
 from xr_backend.compat import dask_graphs
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import UnsupportedError
@@ -19,6 +17,8 @@ from xr_backend.graph.array import from_source, layer_of
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.views import View
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.selection import Selection
 from xr_backend.memory.prototype import NUMPY
 from xr_backend.write.plan.jobs import Job
 from xr_backend.write.run import rechunk

@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.threads import CORES
 from xr_backend.errors import LimitError
-from xr_backend.format.grid import Axis
 from xr_backend.graph.chunks import block_limit
+from xr_backend.indexing.grid import Axis
+from xr_backend.indexing.selection import Selection
+from xr_backend.runtime.threads import CORES
 from xr_backend.write.commit.area import Area
 from xr_backend.write.commit.routes import Route
 from xr_backend.write.plan import layout

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 from dask.delayed import Delayed
 
-from xr_backend.arrays import threads
-from xr_backend.location import Location
+from xr_backend.runtime import threads
+from xr_backend.runtime.location import Location
 from xr_backend.write.commit import sessions
 from xr_backend.write.commit.area import Area
 from xr_backend.write.commit.change import Change

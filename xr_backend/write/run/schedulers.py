@@ -13,7 +13,7 @@ import dask.threaded
 from dask.base import get_scheduler
 from dask.callbacks import Callback
 
-from xr_backend.arrays.threads import CORES
+from xr_backend.runtime.threads import CORES
 
 Tick = Callable[[int], None]
 """Takes the number of blocks that are done."""

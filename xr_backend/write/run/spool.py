@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays import stacks, threads
-from xr_backend.arrays.scratch import Scratch, fresh
 from xr_backend.errors import StoreError
-from xr_backend.options import Options
+from xr_backend.read.host import stacks
+from xr_backend.runtime import threads
+from xr_backend.runtime.options import Options
+from xr_backend.runtime.scratch import Scratch, fresh
 from xr_backend.stores.base import Absent
 from xr_backend.stores.local import LocalStore
 from xr_backend.write.commit.area import Area

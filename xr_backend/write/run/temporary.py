@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from xr_backend.errors import StoreError, UnsupportedError
-from xr_backend.options import Options
+from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.stores.local import LocalStore
 from xr_backend.stores.resolve import open_store

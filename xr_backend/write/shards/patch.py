@@ -14,12 +14,13 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from xr_backend.arrays import positions as pos
-from xr_backend.arrays import stacks, threads
-from xr_backend.arrays.decoders import HostDecoder
-from xr_backend.arrays.plan import Tile
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import CorruptDataError
+from xr_backend.indexing import positions as pos
+from xr_backend.read.host import stacks
+from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.read.plan import Tile
+from xr_backend.runtime import threads
 from xr_backend.write.shards import shard, tiles
 from xr_backend.write.shards.shard import Chunks
 

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from xr_backend.format.codecs.base import Bytes
-from xr_backend.format.metadata import ArrayMeta
+from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.codecs.base import Bytes
 
 Chunks = dict[int, Bytes | None]
 """Encoded chunks by their number within the object. None stands for an absent chunk."""

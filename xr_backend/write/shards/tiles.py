@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays import positions as pos
-from xr_backend.arrays import stacks
-from xr_backend.arrays.plan import Tile
-from xr_backend.arrays.scratch import Scratch
-from xr_backend.format.metadata import ArrayMeta
+from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.indexing import positions as pos
+from xr_backend.read.host import stacks
+from xr_backend.read.plan import Tile
+from xr_backend.runtime.scratch import Scratch
 
 _LAID_OUT, _STACK = Scratch(), Scratch()
 

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.arrays import threads
-from xr_backend.arrays.plan import Tile
-from xr_backend.arrays.selection import Selection
-from xr_backend.arrays.stored import StoredArray
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import download, is_on_device
 from xr_backend.memory.prototype import NUMPY, Prototype
+from xr_backend.read.plan import Plan, Tile
+from xr_backend.runtime import threads
 from xr_backend.write.shards import patch
 from xr_backend.write.shards.patch import FromValues, Pack, Patch
 
@@ -49,7 +49,7 @@ class Writer:
 
     def tiles(self, selection: Selection) -> list[Tile]:
         """One for each shard."""
-        return list(self.array.plan(selection.groups)) if selection.size else []
+        return list(Plan.of(self.array.meta, selection.groups)) if selection.size else []
 
     def patches(self, selection: Selection, values: NDArray[Any]) -> list[Patch]:
         """`values` have the selection's shape."""

@@ -1,1 +1,0 @@
-"""One array or group: selection, plan, read, unpack, decoders and sinks."""

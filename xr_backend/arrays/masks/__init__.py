@@ -1,1 +1,0 @@
-"""Reducing chunks under masks, without making a block of them."""

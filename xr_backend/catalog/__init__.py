@@ -1,0 +1,1 @@
+"""From a store's metadata to what each array is, and where its chunks lie."""

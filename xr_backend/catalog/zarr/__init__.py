@@ -1,0 +1,1 @@
+"""Zarr's metadata, v2 and v3."""

@@ -1,0 +1,121 @@
+"""Zarr v2's `.zarray`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.catalog import metadata
+from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.zarr import attributes, fills, registry, type_names
+from xr_backend.catalog.zarr import documents as d
+from xr_backend.codecs import dtypes
+from xr_backend.codecs.base import BytesCodec, Serializer, Shape
+from xr_backend.codecs.chain import Chain
+from xr_backend.codecs.numeric import BitRoundBytes
+from xr_backend.codecs.plain import Plain, Transpose
+from xr_backend.codecs.strings import Listed, VLen
+from xr_backend.errors import MetadataError
+from xr_backend.indexing.grid import Axis
+from xr_backend.runtime.options import Limits
+
+
+def parse_array(
+    document: d.Json, attrs: Any, limits: Limits, separator: str | None = None
+) -> ArrayMeta:
+    """`separator`, if given, overrides the document's."""
+    d.choice(document.get("zarr_format", 2), "zarr_format", (2, "2"))
+    shape = metadata.parse_shape(document, limits)
+    chunks = d.required(document, "chunks")
+    chunk_shape = metadata.parse_chunk_shape(
+        [] if chunks == [1] and not shape else chunks, shape, "chunks"
+    )
+    stored = type_names.from_v2(d.required(document, "dtype"))
+    metadata.check_item_size(stored, limits)
+    codecs = d.sequence(document.get("filters") or [], "filters")
+    codecs += [document["compressor"]] if document.get("compressor") else []
+    order = d.choice(document.get("order", "C"), "order", ("C", "F"))
+    chain = _chain(codecs, stored, chunk_shape, order, limits)
+    fill_value = document.get("fill_value")
+    grid = tuple(map(Axis.regular, chunk_shape))
+    separator = separator or document.get("dimension_separator")
+    return ArrayMeta(
+        zarr_format=2,
+        shape=shape,
+        fill=_fill(fill_value, stored, chain.serializer),
+        has_fill_value=fill_value is not None,
+        shards=grid,
+        chunks=grid,
+        sharding=None,
+        chain=chain,
+        key_prefix=(),
+        separator=d.choice(separator or ".", "dimension_separator", (".", "/")),
+        dims=attributes.dims(document, attrs, 2),
+        attrs=attributes.of_array(attrs, 2),
+        maybe_nested=len(shape) > 1 and not separator,
+    )
+
+
+def _fill(value: Any, stored: np.dtype, serializer: Serializer) -> NDArray[Any]:
+    if serializer.dtype.kind != "O":
+        return fills.from_json(value, serializer.dtype if stored.hasobject else stored)
+    if serializer.name == "vlen-bytes":
+        return fills.from_json(value or "", stored)
+    fill = np.empty((), object)
+    fill[()] = value
+    return fill
+
+
+def _chain(codecs: list[Any], stored: np.dtype, shape: Shape, order: str, limits: Limits) -> Chain:
+    named = [(_name(codec), codec) for codec in codecs]
+    serializer: Serializer = Plain(dtypes.native(stored), stored)
+    if any(name == "pickle" for name, _ in named):
+        raise registry.refusal("pickle")
+    if stored.hasobject:
+        if not named:
+            raise MetadataError("An array of objects needs a filter such as vlen-utf8.")
+        serializer = _of_objects(*named.pop(0), limits)
+    metadata.check_chunk_size(shape, serializer.dtype, limits)
+    limits.check("codecs", len(codecs), "The number of codecs")
+
+    # json2 and msgpack2 list their values in C order, whatever the array's.
+    fortran = order == "F" and len(shape) > 1 and not isinstance(serializer, Listed)
+    transposes = (Transpose(tuple(range(len(shape)))[::-1]),) if fortran else ()
+    compressors: list[BytesCodec] = []
+    size = serializer.encoded_size(shape)
+    for name, config in named:
+        codec: BytesCodec | None
+        if name in registry.FILTERS:
+            codec = registry.filter_codec(name, config, stored)
+            if size.exact and size.most % codec.dtype.itemsize:
+                raise d.malformed(f"The type of {name}", "one that fills a chunk", config)
+            stored = codec.stored
+        elif name == "bitround":
+            codec = BitRoundBytes(d.integer(config.get("keepbits"), "keepbits"), stored)
+        elif (codec := registry.bytes_codec(name, config, stored)) is None:
+            raise registry.refusal(name)
+        size = codec.encoded_size(size)
+        limits.check(
+            "chunk_bytes", size.most // (1 if size.exact else 2), "A filtered chunk's size"
+        )
+        compressors.append(codec)
+    return Chain(serializer.dtype, transposes, serializer, tuple(compressors), limits)
+
+
+def _name(codec: Any) -> str:
+    if not isinstance(codec, dict) or not isinstance(codec.get("id"), str):
+        raise d.malformed("A filter or compressor", "an object with an id", codec)
+    return codec["id"]
+
+
+def _of_objects(name: str, config: d.Json, limits: Limits) -> Serializer:
+    most = limits.string_bytes
+    if name in ("vlen-utf8", "vlen-bytes"):
+        return VLen(name, dtypes.STRING if name == "vlen-utf8" else dtypes.OBJECT, most)
+    if name == "vlen-array" and not (item := type_names.from_v2(config.get("dtype"))).hasobject:
+        return VLen(name, dtypes.OBJECT, most, item)
+    if name in ("json2", "msgpack2"):
+        return Listed(name, dtypes.OBJECT, most)
+    raise d.unsupported("filter for objects", name)

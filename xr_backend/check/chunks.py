@@ -1,0 +1,140 @@
+"""The read loop with a sink that keeps nothing but what is damaged or absent."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.check.findings import Finding, Region, finding_of
+from xr_backend.codecs.chain import Chain
+from xr_backend.codecs.checksums import FUNCTIONS
+from xr_backend.codecs.sharding import WholeShard
+from xr_backend.errors import StoreError, XrBackendError
+from xr_backend.indexing.selection import Selection
+from xr_backend.read.fetch.batches import Pieces
+from xr_backend.read.fetch.shard import forget_index
+from xr_backend.read.host.decoders import Decoded, HostDecoder
+from xr_backend.read.loop import read
+from xr_backend.read.plan import Plan, Tile
+from xr_backend.stores.base import Changed
+
+_TILE_BYTES = 2**21
+_SELF_CHECKING = {*FUNCTIONS, "gzip", "zlib", "bz2"}
+
+
+class ShardCheck:
+    """Decodes all of one stored object. It is both the decoder and the sink of that read."""
+
+    def __init__(self, array: StoredArray, cell: tuple[int, ...]) -> None:
+        self._array, self._cell, self._key = array, cell, array.key(cell)
+        self._host = HostDecoder(array.meta)
+        self._region = tuple(
+            slice(grid.start(n), min(grid.start(n) + grid.size(n), length))
+            for grid, n, length in zip(array.meta.shards, cell, array.meta.shape, strict=True)
+        )
+        self._any_present = False
+        self._holes: list[Iterator[Region] | list[Region]] = []
+        self.tile_items = _TILE_BYTES // max(1, array.meta.dtype.itemsize)
+        self.damaged: list[Finding] = []
+        self.missing: list[Finding] = []
+
+    def run(self, width: int) -> None:
+        """A server that fails or refuses is an error, since that says nothing of the data."""
+        array, path = self._array, self._array.path
+        wanted = Selection.outer([range(along.start, along.stop) for along in self._region])
+        forget_index(array, self._cell)
+        try:
+            read(array, Plan.of(array.meta, wanted.groups), self, self, width=width)
+        except XrBackendError as error:
+            if is_outage(error, array.store.remote):
+                raise
+            self.damaged = [finding_of(error, path, self._region)]
+            return
+        if self._any_present:
+            regions = (region for some in self._holes for region in some)
+            self.missing = [Finding(path, self._key, r, "A chunk is absent.") for r in regions]
+        else:
+            self.missing = [Finding(path, self._key, self._region, "All of it is absent.")]
+
+    def decode(self, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None) -> Decoded:
+        """A tile that fails is decoded chunk by chunk, which leaves nothing for `take`."""
+        self._any_present |= any(piece is not None for piece in pieces)
+        if len(pieces) > 1:
+            with suppress(XrBackendError):
+                return self._host.decode(tile, pieces, None)
+        for chunk, piece in zip(tile.cut(1), pieces, strict=True):
+            try:
+                self.take(chunk, self._host.decode(chunk, [piece], None))
+            except XrBackendError as error:
+                error.key = self._key
+                self.damaged.append(finding_of(error, self._array.path, self._place(chunk, 0)))
+        return Decoded(None)
+
+    def landing(self, tile: Tile) -> None:
+        return None
+
+    def take(self, tile: Tile, decoded: Decoded) -> None:
+        if (holes := decoded.holes) is None:
+            return
+        if holes.size <= tile.count:  # lazily, since an absent object is listed as one
+            absent = np.broadcast_to(holes.reshape(-1), tile.count)
+            self._holes.append(self._place(tile, n) for n in _where(absent))
+            return
+        for number in _where(holes.reshape(tile.count, -1).any(axis=1)):
+            self._holes.append(list(_boxes(holes[number], self._place(tile, number))))
+
+    def _place(self, tile: Tile, number: int) -> Region:
+        """Where a chunk of the tile's stack lies in the array."""
+        place = []
+        numbers = np.unravel_index(number, tile.layout) if tile.runs else ()
+        for run, n, along in zip(tile.runs, numbers, self._region, strict=True):
+            start = along.start + int(run.chunks[0][n]) * run.sizes[0]
+            place.append(slice(start, min(start + run.sizes[0], along.stop)))
+        return tuple(place)
+
+
+def _where(mask: NDArray[np.bool_]) -> Iterator[int]:
+    yield from np.flatnonzero(mask).tolist()
+
+
+def _boxes(mask: NDArray[np.bool_], region: Region) -> Iterator[Region]:
+    """Boxes that cover the true part of a mask, which starts where `region` does."""
+    mask = mask[tuple(slice(along.stop - along.start) for along in region)]
+    edges = []
+    for axis, along in enumerate(region):
+        others = tuple(n for n in range(mask.ndim) if n != axis)
+        starts = [0, *(n + 1 for n in _where(np.diff(mask, axis=axis).any(axis=others)))]
+        edges.append([*(along.start + n for n in starts), along.stop])
+        mask = mask.take(starts, axis)
+    for cell in np.argwhere(mask).tolist():
+        yield tuple(slice(along[n], along[n + 1]) for along, n in zip(edges, cell, strict=True))
+
+
+def is_outage(error: XrBackendError, remote: bool) -> bool:
+    return remote and isinstance(error, StoreError) and not isinstance(error, Changed)
+
+
+def cells(meta: ArrayMeta) -> Iterator[tuple[int, ...]]:
+    """Each stored object's place in the grid."""
+    return product(*map(range, meta.grid_shape)) if math.prod(meta.shape) else iter(())
+
+
+def has_checksums(meta: ArrayMeta) -> bool:
+    """Whether a changed byte anywhere in a stored object would be noticed."""
+    return _guards(meta.chain) and (meta.sharding is None or _guards(meta.sharding.index_chain))
+
+
+def _guards(chain: Chain) -> bool:
+    if any(c.name in _SELF_CHECKING or getattr(c, "checksum", False) for c in chain.compressors):
+        return True
+    inner = chain.serializer
+    return isinstance(inner, WholeShard) and all(
+        map(_guards, (inner.chain, inner.sharding.index_chain))
+    )

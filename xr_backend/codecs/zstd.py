@@ -1,0 +1,140 @@
+"""Zstandard, whose frames are laid out in RFC 8878."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import zstandard
+
+from xr_backend.codecs.base import Bytes, BytesCodec, Size, corrupt, undecodable
+
+_MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A5
+_JOINED_BYTES = 2**15  # for larger chunks, the copy costs more than the calls that it saves
+_STEP = 2**22
+_number = int.from_bytes
+
+
+class _Contexts(threading.local):
+    def __init__(self) -> None:
+        self.decompressor = zstandard.ZstdDecompressor(max_window_size=2**31)
+        self.compressors: dict[Zstd, zstandard.ZstdCompressor] = {}
+
+
+_CONTEXTS = _Contexts()
+
+
+@dataclass(frozen=True)
+class Zstd(BytesCodec):
+    name = "zstd"
+
+    level: int = 0
+    checksum: bool = False
+
+    def decode(self, data: Bytes, size: Size) -> Bytes:
+        if (declared := content_size(data)) is not None:
+            size.require(declared)
+        reader, out = _reader(data), bytearray()
+        try:
+            while len(out) <= size.most and (part := reader.read(min(_STEP, size.most + 1))):
+                out += part
+        except zstandard.ZstdError as error:
+            raise undecodable(self.name, error) from None
+        return out
+
+    def decode_into(self, data: Bytes, out: memoryview) -> None:
+        _check(data, len(out))
+        _fill(data, out)
+
+    def decode_all(self, pieces: Sequence[Bytes], out: memoryview, size: int) -> None:
+        if size <= _JOINED_BYTES and len(pieces) > 2:
+            joined = b"".join(pieces)
+            if all_hold(joined, list(map(len, pieces)), size):
+                return _fill(joined, out)
+        for piece in pieces:
+            _check(piece, size)
+        for start, piece in zip(range(0, len(out), size), pieces, strict=True):
+            _fill(piece, out[start : start + size])
+
+    def encode(self, data: Bytes) -> Bytes:
+        known = _CONTEXTS.compressors
+        if self not in known:
+            known.clear()
+            known[self] = zstandard.ZstdCompressor(self.level, write_checksum=self.checksum)
+        return known[self].compress(data)
+
+
+def _check(data: Bytes, size: int) -> None:
+    if (declared := content_size(data)) != size and declared is not None:
+        Size(size).require(declared)
+
+
+def _reader(data: Bytes) -> Any:
+    return _CONTEXTS.decompressor.stream_reader(data, read_across_frames=True)  # type: ignore[arg-type]
+
+
+def _fill(frames: Bytes, out: memoryview) -> None:
+    """The frames must be whole: the library does not say if its input ends early."""
+    reader = _reader(frames)
+    try:
+        count = reader.readinto(out) + len(reader.read(1))
+    except zstandard.ZstdError as error:
+        raise undecodable("zstd", error) from None
+    if count != len(out):
+        Size(len(out)).require(count)
+
+
+def content_size(data: Bytes) -> int | None:
+    """The decoded size that the frames declare, if all do. They must fill `data` exactly."""
+    at, end, total, known = 0, len(data), 0, True
+    while at + 8 <= end:
+        magic = _number(data[at : at + 4], "little")
+        if magic >> 4 == _SKIPPABLE:
+            at += 8 + _number(data[at + 4 : at + 8], "little")
+            continue
+        if magic != _MAGIC:
+            raise corrupt("A chunk is not zstd data.")
+        at, declared, trailer = _header(data, at)
+        total, known = total + (declared or 0), known and declared is not None
+        block = 0
+        while not block & 1 and at <= end:  # each is a last-block bit, a type and a size
+            block = _number(data[at : at + 3], "little")
+            at += 4 if block & 6 == 2 else 3 + (block >> 3)
+        at += trailer
+    if at != end or not end:
+        raise corrupt("A zstd chunk is cut short, or has bytes after its end.")
+    return total if known else None
+
+
+def _header(data: Bytes, at: int) -> tuple[int, int | None, int]:
+    """Where the frame's blocks start, the size that it declares, and its checksum's length."""
+    flags = data[at + 4]
+    single = flags >> 5 & 1
+    at += 6 - single + (0, 1, 2, 4)[flags & 3]
+    width = (single, 2, 4, 8)[flags >> 6]
+    declared = _number(data[at : at + width], "little") + (256 if width == 2 else 0)
+    return at + width, declared if width else None, flags & 4
+
+
+def all_hold(joined: bytes, lengths: list[int], size: int) -> bool:
+    """Whether each piece is whole frames that declare `size` bytes, which decoding enforces."""
+    first = joined[: lengths[0]]
+    if content_size(first) != size:
+        return False
+    head, declared, trailer = _header(first, 0)
+    if declared != size or _number(first[:4], "little") != _MAGIC or min(lengths) < head + 3:
+        return False
+    # Most pieces have the first one's header and then one last block, raw or compressed, that
+    # ends where they do. Two comparisons prove all that.
+    counts = np.array(lengths)
+    starts = counts.cumsum() - counts
+    layout = np.dtype([("header", f"V{head}"), ("low", "<u2"), ("high", "u1")])
+    found = np.ndarray(len(joined) - head - 2, layout, joined, strides=1)[starts]
+    block = found["low"] | found["high"].astype(np.intp) << 16 | 4
+    usual = block == (counts - head - 3 - trailer) << 3 | 5
+    usual &= found["header"] == found["header"][0]
+    others = zip(starts[~usual].tolist(), counts[~usual].tolist(), strict=True)
+    return all(content_size(joined[start : start + count]) == size for start, count in others)

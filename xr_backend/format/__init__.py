@@ -1,1 +1,0 @@
-"""What bytes mean: metadata, data types, grids, codecs and shard indexes. No I/O."""

@@ -1,0 +1,1 @@
+"""Positions, selections and grids. Pure: nothing here knows of a store."""

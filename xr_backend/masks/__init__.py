@@ -1,0 +1,1 @@
+"""Sums under masks, taken of each chunk as it is decoded."""

@@ -1,0 +1,194 @@
+"""Totals of one of our views, by tasks that sum each chunk as they decode it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any
+
+import dask.array as da
+import dask.config
+import numpy as np
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, TaskRef
+from dask.utils import parse_bytes
+from numpy.typing import NDArray
+
+from xr_backend.graph.layer import source_key, source_layers
+from xr_backend.graph.leaf import Leaf
+from xr_backend.graph.names import digest
+from xr_backend.graph.survey import Reducer
+from xr_backend.graph.tasks import task_width
+from xr_backend.graph.views import Joined, View
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.positions import Positions
+from xr_backend.indexing.selection import Selection
+from xr_backend.masks.footprint import Footprint
+from xr_backend.masks.graph.totals import Box, Job, footprint_node, totals_array
+from xr_backend.masks.reduce import Reduction, along, can_reduce
+from xr_backend.read.plan import Plan
+from xr_backend.read.source import Source
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Reducer):
+    """Given a source and a footprint, the totals of a block whose dims are in this `order`."""
+
+    reduction: Reduction
+    order: tuple[int, ...]  # of the dims, among the reduction's frames
+    among: int  # as for a `Read`
+
+    def __call__(self, source: Source, footprint: Footprint) -> Any:
+        totals = self.reduction.run(source, footprint, task_width(self.among))
+        totals = totals.reshape(self.reduction.wanted.shape + totals.shape[1:])
+        return totals.transpose(*self.order, totals.ndim - 2, totals.ndim - 1)
+
+    def cost(self, source: Source, *others: Any) -> tuple[Plan, int]:
+        (footprint,), reduction = others, self.reduction
+        size = reduction.wanted.sum() * footprint.used[reduction.patches].sum()
+        return reduction.plan(source, footprint)[0], int(size)
+
+
+def stored_totals(view: View, job: Job, annotations: Mapping[str, Any] | None) -> da.Array | None:
+    """None if some of the view is more than an outer selection of a plainly stored array."""
+    leaves = list(view.leaves())
+    if not all(_is_simple(leaf, job.reduced) for leaf in leaves):
+        return None
+    return _Builder(job, annotations, len(leaves)).totals(view, list(map(range, view.shape)))
+
+
+def _is_simple(leaf: Leaf, reduced: Sequence[int]) -> bool:
+    """Whether each dim runs along an axis of its own, and no reduced position comes twice."""
+    indexes = [index for index in leaf.selection.indexes if index.dims]
+    dims = [dim for index in indexes for dim in index.dims]
+    summed = [index.positions for index in indexes if index.dims[0] in reduced]
+    return (
+        can_reduce(leaf.source)
+        and leaf.selection.size > 0
+        and len(dims) == len(set(dims)) == len(indexes)
+        and all(length == 1 or dim in dims for dim, length in enumerate(leaf.shape))
+        and bool(summed)
+        and all(len(pos.distinct(positions)) == len(positions) for positions in summed)
+    )
+
+
+@dataclass
+class _Builder:
+    """`where` says, for each dim of a view, which positions of the job's masks or roi it has."""
+
+    job: Job
+    annotations: Mapping[str, Any] | None
+    leaves: int
+    footprints: dict[str, DataNode] = field(default_factory=dict)  # shared by stores that are alike
+
+    def totals(self, view: View, where: list[Positions]) -> da.Array:
+        if isinstance(view, Joined):
+            return self._joined(view, where)
+        for dim, cells in self._cells(view).items():
+            if np.count_nonzero(np.diff(cells)) >= len(np.unique(cells)):  # it comes back to a cell
+                order = cells.argsort(kind="stable")
+                index: list[Positions] = list(map(range, view.shape))
+                index[dim] = order
+                inner = view.select(Selection.outer(index))
+                return self._take(
+                    self.totals(inner, _pick(where, dim, order)), dim, order.argsort()
+                )
+        return self._leaf(view, where)
+
+    def _joined(self, view: Joined, where: list[Positions]) -> da.Array:
+        places = pos.compact(pos.as_array(view.order).argsort())
+        edges = np.cumsum([0, *(part.shape[view.axis] for part in view.parts)]).tolist()
+        parts = [
+            self.totals(part, _pick(where, view.axis, pos.pick(places, range(*ends))))
+            for part, ends in zip(view.parts, pairwise(edges), strict=True)
+        ]
+        if view.axis in self.job.reduced:
+            while len(parts) > 1:
+                parts = [*parts[2:], parts[0] + parts[1]]
+            return parts[0]
+        joined = da.concatenate(parts, self.job.kept.index(view.axis))
+        return self._take(joined, view.axis, view.order)
+
+    def _take(self, totals: da.Array, dim: int, positions: Positions) -> da.Array:
+        return totals[(slice(None),) * self.job.kept.index(dim) + (pos.as_index(positions),)]
+
+    def _cells(self, leaf: Leaf) -> dict[int, NDArray[np.intp]]:
+        """Along each kept dim, the cell of each position. A block of totals lies in one cell."""
+        cells = {dim: np.zeros(1, np.intp) for dim in self.job.kept}
+        for grid, (dims, positions) in zip(leaf.cells, leaf.selection.indexes, strict=True):
+            if dims and dims[0] in cells:
+                cells[dims[0]] = grid.cells_of(pos.as_array(positions))
+        return cells
+
+    def _leaf(self, leaf: Leaf, where: list[Positions]) -> da.Array:
+        job, source, kept = self.job, leaf.source, self.job.kept
+        indexes = {
+            axis: index
+            for axis, index in enumerate(leaf.selection.indexes)
+            if not index.dims or index.dims[0] in kept
+        }
+        # A reduction has the kept dims in the order of their axes.
+        stored = [kept.index(index.dims[0]) for index in indexes.values() if index.dims]
+        stored += [n for n in range(len(kept)) if n not in stored]
+        order = tuple(map(stored.index, range(len(kept))))
+
+        chunks = tuple(map(_run_lengths, self._cells(leaf).values()))
+        node = self._footprint(leaf, where)
+        shares = _shares(node.value, math.prod(map(max, chunks)) * source.dtype.itemsize)
+        roi = pos.take(job.roi, [where[dim] for dim in kept])
+        blocks = roi
+        for n, sizes in enumerate(chunks):
+            blocks = np.logical_or.reduceat(blocks, np.cumsum([0, *sizes[:-1]]), n)
+        among = self.leaves * len(shares) * int(np.count_nonzero(blocks))
+
+        def parts(_: object, box: Box, wanted: NDArray[np.bool_]) -> Iterator[Any]:
+            positions = {
+                axis: pos.pick(all_of_them, box[kept.index(dims[0])]) if dims else all_of_them
+                for axis, (dims, all_of_them) in indexes.items()
+            }
+            for patches in shares:
+                reduction = Reduction(positions, wanted.transpose(stored), patches, job.depth)
+                yield Reduce(reduction, order, among), TaskRef(source_key(source)), node.ref()
+
+        layers = source_layers([source])
+        inputs = HighLevelGraph(layers, {name: set() for name in layers})
+        prototype = source.prototype
+        return totals_array(job, roi, chunks, prototype, parts, inputs, [node], self.annotations)
+
+    def _footprint(self, leaf: Leaf, where: list[Positions]) -> DataNode:
+        reduced, masks = self.job.reduced, self.job.masks
+        summed = {
+            1 + reduced.index(dims[0]): along(leaf.source, axis, positions)
+            for axis, (dims, positions) in enumerate(leaf.selection.indexes)
+            if dims and dims[0] in reduced
+        }
+        index = (range(len(masks)), *(where[dim] for dim in reduced))
+        if (name := digest(index, tuple(summed.items()))) not in self.footprints:
+            single = [n for n in range(1, masks.ndim) if n not in summed]
+            masks = pos.take(masks, index).transpose(0, *summed, *single)
+            masks = masks.reshape(masks.shape[: 1 + len(summed)])
+            self.footprints[name] = footprint_node(Footprint.of(masks, list(summed.values())))
+        return self.footprints[name]
+
+
+def _shares(footprint: Footprint, bytes_per_cell: int) -> list[range]:
+    """The patches, in runs of whole shards that each decode to about Dask's size for a block."""
+    most = parse_bytes(dask.config.get("array.chunk-size")) // (footprint.cells * bytes_per_cell)
+    shares: list[range] = []
+    for ends in pairwise(np.cumsum([0, *_run_lengths(footprint.shards)]).tolist()):
+        if shares and ends[1] - shares[-1].start <= most:
+            shares[-1] = range(shares[-1].start, ends[1])
+        else:
+            shares.append(range(*ends))
+    return shares
+
+
+def _run_lengths(values: NDArray[np.intp]) -> tuple[int, ...]:
+    edges = [0, *(np.flatnonzero(np.diff(values)) + 1).tolist(), len(values)]
+    return tuple(stop - start for start, stop in pairwise(edges) if stop > start)
+
+
+def _pick(where: list[Positions], dim: int, which: Positions) -> list[Positions]:
+    return [pos.pick(each, which) if n == dim else each for n, each in enumerate(where)]

@@ -1,0 +1,1 @@
+"""A read's stages: plan, fetch, decode and sink."""

@@ -1,0 +1,1 @@
+"""Decoders and sinks that end on a GPU."""

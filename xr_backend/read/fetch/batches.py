@@ -1,0 +1,90 @@
+"""From a shard's index to the byte ranges that its tiles are fetched in. Pure: it needs no store.
+
+Python runs several times slower between two decodes, which sweep the processor's caches, and holds
+the GIL meanwhile. So this is worked out for the whole shard at once, before the first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.read.plan import Tile
+
+Pieces = list[memoryview | None]
+"""A tile's stored chunks, in the order of its stack. None stands for an absent chunk."""
+
+Span = tuple[int, int]
+
+
+class Batch(NamedTuple):
+    """Tiles that are fetched at once."""
+
+    tiles: list[Tile]
+    spans: Sequence[Span] = ()  # the (start, stop) of each request
+    # Three rows, with a column for each chunk: its span, or -1, and its start and stop in that.
+    places: NDArray[np.int64] = np.empty((3, 0), np.int64)
+    largest: int = 0  # no chunk is stored in more bytes
+
+    def pieces(self, data: Sequence[memoryview]) -> list[Pieces]:
+        """Each tile's chunks, cut from the bytes of the spans."""
+        places = zip(*self.places.tolist(), strict=True)
+        pieces = [None if span < 0 else data[span][start:stop] for span, start, stop in places]
+        if len(self.tiles) == 1:
+            return [pieces]
+        edges = accumulate([tile.count for tile in self.tiles], initial=0)
+        return [pieces[start:stop] for start, stop in pairwise(edges)]
+
+
+def plan_batches(
+    tiles: Sequence[Tile], table: NDArray[np.int64], least: int, max_gap: int
+) -> list[Batch]:
+    """The tiles in the object's order, in batches that end once they hold `least` bytes.
+
+    `table` has each chunk's offset and size. Chunks up to `max_gap` bytes apart share a span.
+    """
+    found = sorted(((tile.pick(table), tile) for tile in tiles), key=lambda each: each[0][0, 0])
+    offsets, sizes = np.concatenate([entries for entries, _ in found]).T
+    edges = list(accumulate([tile.count for _, tile in found], initial=0))
+    firsts, held = [], least
+    for number, size in enumerate(np.add.reduceat(sizes, edges[:-1]).tolist()):
+        if held >= least:
+            firsts.append(number)
+            held = 0
+        held += size
+    firsts.append(len(found))
+    bounds = [edges[number] for number in firsts]
+    spans, places = _merge(offsets, sizes, bounds, max_gap)
+    largest = int(sizes.max())
+    return [
+        Batch([tile for _, tile in found[first:last]], own, places[:, start:stop], largest)
+        for (first, last), (start, stop), own in zip(
+            pairwise(firsts), pairwise(bounds), spans, strict=True
+        )
+    ]
+
+
+def _merge(
+    offsets: NDArray[np.int64], sizes: NDArray[np.int64], bounds: list[int], max_gap: int
+) -> tuple[list[list[Span]], NDArray[np.int64]]:
+    """The spans of each batch, whose chunks lie between two `bounds`, and the chunks' places."""
+    numbers = np.arange(len(bounds))
+    batch = numbers[:-1].repeat([stop - start for start, stop in pairwise(bounds)])
+    order = np.lexsort((offsets, batch))
+    order = order[sizes[order] >= 0]
+    batch, starts = batch[order], offsets[order]
+    stops = starts + sizes[order]
+
+    opens = np.ones(len(order), bool)
+    opens[1:] = (starts[1:] - stops[:-1] > max_gap) | (batch[1:] != batch[:-1])
+    heads, span = opens.nonzero()[0], opens.cumsum() - 1
+    origins, first_spans = starts[heads], batch[heads].searchsorted(numbers)
+    spans = list(zip(origins.tolist(), np.maximum.reduceat(stops, heads).tolist(), strict=True))
+
+    places = np.full((3, len(offsets)), -1, np.int64)
+    places[:, order] = span - first_spans[batch], starts - origins[span], stops - origins[span]
+    return [spans[start:stop] for start, stop in pairwise(first_spans.tolist())], places

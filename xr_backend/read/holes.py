@@ -1,0 +1,60 @@
+"""`missing_chunks="warn"` and `"raise"`, as a sink that goes before any other."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.errors import MissingChunkError
+from xr_backend.read.host import stacks
+from xr_backend.read.host.decoders import Decoded
+from xr_backend.read.host.sinks import Sink
+from xr_backend.read.plan import Tile
+
+
+class HoleWatch:
+    """Objects to absent chunks, if any of their values is wanted."""
+
+    def __init__(self, array: StoredArray, sink: Sink) -> None:
+        self._array, self._sink = array, sink
+        self.tile_items = sink.tile_items
+        self._cells: set[tuple[int, ...]] = set()
+
+    def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
+        return self._sink.landing(tile)
+
+    def take(self, tile: Tile, decoded: Decoded) -> None:
+        if decoded.holes is not None and _any_wanted(tile, decoded.holes):
+            if self._array.options.missing_chunks == "raise":
+                raise self._error(tile.cell)
+            self._cells.add(tile.cell)
+        self._sink.take(tile, decoded)
+
+    def warn(self) -> None:
+        """Once for a read, from its own thread: there, a cluster's worker can tell its client."""
+        if self._cells:
+            error, others = self._error(min(self._cells)), len(self._cells) - 1
+            message = f"{error} Other keys with absent chunks: {others}." if others else str(error)
+            sys.modules.get("distributed", warnings).warn(message, RuntimeWarning, stacklevel=1)
+
+    def _error(self, cell: tuple[int, ...]) -> MissingChunkError:
+        array = self._array
+        error = MissingChunkError(
+            "A chunk is absent: it was lost, or its writer left it out for being all fill. "
+            "Restore it, or open with missing_chunks='nan' or 'fill'. `xr-backend verify` lists "
+            "all that are absent."
+        )
+        error.store, error.variable, error.key = array.store.name, array.path, array.key(cell)
+        return error
+
+
+def _any_wanted(tile: Tile, holes: NDArray[np.bool_]) -> bool:
+    """Something is wanted of each of a tile's chunks, but not of each chunk nested in those."""
+    shape = tile.count, *tile.chunk_shape
+    if holes.size <= tile.count:
+        return bool(holes.any())
+    return bool(stacks.wanted_values(tile, np.broadcast_to(holes, shape)).any())

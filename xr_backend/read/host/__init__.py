@@ -1,0 +1,1 @@
+"""Decoders and sinks that work in the host's memory."""

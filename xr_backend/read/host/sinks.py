@@ -1,0 +1,73 @@
+"""The read loop's second seam: what becomes of decoded chunks."""
+
+from __future__ import annotations
+
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.indexing import positions as pos
+from xr_backend.read.host import stacks
+from xr_backend.read.host.decoders import Decoded
+from xr_backend.read.host.unpack import Unpack
+from xr_backend.read.plan import Tile
+
+_TILE_BYTES = 2**21  # stays in cache, and outweighs what Python spends on a tile
+
+
+class Sink(Protocol):
+    """Takes each tile of a read once, from any thread and in any order."""
+
+    tile_items: int
+    """How many values a tile should hold. One that is a single chunk may hold more."""
+
+    def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
+        """Where the tile's raw stack belongs just as it is, if anywhere."""
+
+    def take(self, tile: Tile, decoded: Decoded) -> None: ...
+
+
+class BlockSink:
+    """Places the wanted values, unpacked, in a flat block on the host."""
+
+    def __init__(self, array: StoredArray, block: NDArray[Any], unpack: Unpack | None) -> None:
+        self.block, self.unpack = block, unpack
+        self.tile_items = _TILE_BYTES // max(1, array.meta.dtype.itemsize)
+        self._raw = unpack is None and block.dtype == array.meta.dtype and not block.dtype.hasobject
+        self._holes: list[tuple[Tile, NDArray[np.bool_]]] | None = None
+        if array.options.missing_chunks == "nan":
+            self._holes = []
+
+    def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
+        if self._may_land(tile):
+            place = pos.take(self.block, tile.target)
+            if place.flags.c_contiguous:
+                return place.reshape(-1).view(np.uint8)
+        return None
+
+    def take(self, tile: Tile, decoded: Decoded) -> None:
+        stack = decoded.values
+        if decoded.holes is not None and self._holes is not None:
+            self._holes.append((tile, np.broadcast_to(decoded.holes, stack.shape)))
+        if not tile.is_whole:
+            values = stacks.wanted_values(tile, stack)
+            if pos.gives_view(tile.target):
+                stacks.place(values, pos.take(self.block, tile.target), self.unpack)
+            else:
+                pos.put(self.block, tile.target, self.unpack(values) if self.unpack else values)
+        elif not (self._may_land(tile) and np.may_share_memory(stack, self.block)):
+            stacks.lay_out(tile, stack, pos.take(self.block, tile.target), self.unpack)
+
+    def _may_land(self, tile: Tile) -> bool:
+        return self._raw and tile.is_whole and tile.layout[:1] == (tile.count,)
+
+    def holes(self) -> NDArray[np.bool_] | None:
+        """Where the block has values of absent chunks, if `missing_chunks="nan"` and it has any."""
+        if not self._holes:
+            return None
+        mask = np.zeros(self.block.shape, bool)
+        for tile, holes in self._holes:
+            pos.put(mask, tile.target, stacks.wanted_values(tile, holes))
+        return mask

@@ -1,0 +1,1 @@
+"""What a process shares: options, counters, threads, caches and scratch memory."""
