@@ -101,7 +101,8 @@ class Chain:
             chunks = [serializer.decode(self._undo(p, sizes, 0), shape) for p in pieces]
             if len(chunks) == 1:
                 return chunks[0][np.newaxis]
-            return (np.ma.stack if any(map(np.ma.isMaskedArray, chunks)) else np.stack)(chunks)
+            masked = any(map(np.ma.isMaskedArray, chunks))
+            return np.ma.stack(chunks) if masked else np.stack(chunks)
 
         size = sizes[0].most
         if scratch is None or len(scratch) < size * len(pieces):

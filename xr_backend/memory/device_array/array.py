@@ -166,13 +166,13 @@ def _part(name: str) -> property:
     return property(_reshaping(own.__get__), lambda self, x: _run(assign, self, self, x))
 
 
-_ARITHMETIC = {
+_ARITHMETIC: dict[str, np.ufunc] = {
     **{"add": np.add, "sub": np.subtract, "mul": np.multiply, "matmul": np.matmul},
     **{"truediv": np.divide, "floordiv": np.floor_divide, "mod": np.remainder, "pow": np.power},
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
     **{"lshift": np.left_shift, "rshift": np.right_shift},
 }
-_UNREFLECTED = {
+_UNREFLECTED: dict[str, np.ufunc] = {
     **{"eq": np.equal, "ne": np.not_equal, "lt": np.less, "le": np.less_equal},
     **{"gt": np.greater, "ge": np.greater_equal},
     **{"neg": np.negative, "pos": np.positive, "abs": np.absolute, "invert": np.invert},
