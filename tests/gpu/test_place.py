@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from tests.emulated_gpu.nvrtc_check import compile_cubin
-from xr_backend.read.cuda.place import MAX_RANK, Box, Rule, Walk, kernel_source, place
-from xr_backend.read.host.unpack import Unpack
+from xr_backend.read.cuda.place import MAX_RANK, Box, Rule, Walk, kernel_source, place, rule_of
+from xr_backend.read.host.transform import unpack
+from xr_backend.read.transform import Transform
 
 F4, F8 = np.dtype("f4"), np.dtype("f8")
 PACKED = ["i1", "u1", "i2", ">i2", "u2", "i4", ">u4", "i8", ">i8", "u8", "f2", "f4", ">f4", "f8"]
@@ -48,9 +49,10 @@ def test_unpacking_gives_the_bits_of_the_host(cupy, packed):
         raw.view("u2")[np.isnan(raw)] |= 0x200
     for work, dtype, (scale, offset) in itertools.product((F4, F8), (F4, F8), ARITHMETIC):
         with np.errstate(all="ignore"):
-            how = work, dtype, (7.0, float(raw[3].astype(work))), scale, offset
-            expected = Unpack(raw.dtype.newbyteorder("="), *how)(raw).astype(dtype)
-        actual = converted(cupy, raw, dtype, Rule.unpacking(raw.dtype, *how))
+            missing = 7.0, float(raw[3].astype(work))
+            how = Transform(raw.dtype.newbyteorder("="), dtype, work, missing, scale, offset)
+            expected = unpack(raw, how).astype(dtype)
+        actual = converted(cupy, raw, dtype, rule_of(how, raw.dtype))
         bits = f"u{dtype.itemsize}"
         np.testing.assert_array_equal(actual.view(bits), expected.view(bits), err_msg=str(how))
 
@@ -60,7 +62,7 @@ def test_unpacking_gives_the_bits_of_the_host(cupy, packed):
     [(np.nan, 0.0, ()), (0.0, 1.0, ()), (1.0, np.inf, ()), (1e300, 0.0, ()), (1.0, 0.0, range(9))],
 )
 def test_what_the_kernel_cannot_promise_is_declined(scale, offset, missing):
-    assert Rule.unpacking(F4, F4, F4, tuple(missing), scale, offset) is None
+    assert rule_of(Transform(F4, F4, F4, tuple(missing), scale, offset), F4) is None
 
 
 @pytest.mark.parametrize("dtype", ["u1", ">f2", "f4", ">f4", ">f8", "c8", ">c8", "c16", ">c16"])

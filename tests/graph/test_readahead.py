@@ -11,6 +11,7 @@ import zarr
 import xr_backend as xb
 from tests import cases
 from xr_backend.indexing.selection import Selection
+from xr_backend.read.blocks import read_block
 from xr_backend.read.fetch import ahead
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
@@ -63,7 +64,7 @@ def test_what_was_fetched_is_one_version_of_its_shard(web, forgotten):
         cache.INDEXES.clear()
     else:
         assert array[1] == 1000
-    assert Source(fetched, array.dtype).read(wanted).tolist() == [8000, 9000, 10_000, 11_000]
+    assert read_block(Source.raw(fetched), wanted).tolist() == [8000, 9000, 10_000, 11_000]
 
 
 def test_a_failure_names_its_shard(web):

@@ -15,7 +15,7 @@ from tests.gpu.prototypes import RemoteBlocks, TaggedBlocks
 from tests.masks.oracle import assert_agrees, check
 from xr_backend.masks.device import kernel_source
 from xr_backend.masks.footprint import Footprint
-from xr_backend.read.source import Source
+from xr_backend.read.host.sinks import BlockSink
 
 pytestmark = pytest.mark.filterwarnings("ignore:The specified chunks separate")
 
@@ -46,7 +46,7 @@ def test_a_mask_inside_2_of_64_chunks_decodes_2(climate, chunks, prototype):
 
 def test_nothing_is_read_until_it_is_computed_and_no_block_is_made(climate, regions, monkeypatch):
     field = xb.open_zarr(climate[0]).t2m
-    monkeypatch.setattr(Source, "read", lambda *_, **__: pytest.fail("made a block"))
+    monkeypatch.setattr(BlockSink, "take", lambda *_, **__: pytest.fail("made a block"))
     with xb.counters() as counted:
         result = xb.apply_masks(field, regions)
     assert counted.requests == 0

@@ -16,6 +16,7 @@ from xr_backend.indexing.keys import numpy_selection
 from xr_backend.memory.mirror import Mirror
 from xr_backend.memory.prototype import NUMPY
 from xr_backend.memory.resolve import resolve_prototype
+from xr_backend.read.blocks import read_block
 from xr_backend.read.source import Source
 from xr_backend.runtime.location import Location
 from xr_backend.runtime.options import Options
@@ -98,7 +99,7 @@ class Array:
                 f"out must have shape {selection.shape} and dtype {self.dtype}, "
                 f"not {out.shape} and {out.dtype}."
             )
-        block = source.read(selection, order=order, out=out)
+        block = read_block(source, selection, order=order, out=out)
         has_ellipsis = any(item is ... for item in (key if isinstance(key, tuple) else (key,)))
         if source.prototype == NUMPY and out is None and not (selection.shape or has_ellipsis):
             return block[()]
@@ -153,7 +154,7 @@ class Array:
 
     def _source(self, prototype: Any = None) -> Source:
         chosen = self._prototype if prototype is None else resolve_prototype(prototype)
-        return Source(self._stored, self.dtype, chosen)
+        return Source.raw(self._stored, chosen)
 
 
 def open_array(

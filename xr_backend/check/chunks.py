@@ -18,11 +18,11 @@ from xr_backend.codecs.checksums import FUNCTIONS
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.indexing.selection import Selection
-from xr_backend.read.fetch.batches import Pieces
 from xr_backend.read.fetch.shard import forget_index
-from xr_backend.read.host.decoders import Decoded, HostDecoder
+from xr_backend.read.host.decoders import HostDecoder
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
+from xr_backend.read.stages import Decoded, Pieces
 from xr_backend.stores.base import Changed
 
 _TILE_BYTES = 2**21

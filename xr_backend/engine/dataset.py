@@ -24,7 +24,7 @@ from xr_backend.errors import MetadataError, XrBackendError
 from xr_backend.graph.chunks import preferred_blocks
 from xr_backend.memory.cuda import fits_device
 from xr_backend.memory.prototype import NUMPY, Prototype
-from xr_backend.read.source import Source
+from xr_backend.read.host.read import keep
 from xr_backend.runtime.location import Location
 from xr_backend.runtime.threads import fetch_each
 from xr_backend.stores.base import Store
@@ -130,7 +130,7 @@ def _check_lengths(variables: Mapping[str, Variable]) -> None:
 def _fetch_kept(variables: Iterable[Variable], request: Request) -> None:
     """Fetch side by side what xarray is about to read one after another."""
     sources = [_source(variable) for variable in variables]
-    fetch_each(Source.keep, [s for s in sources if s.kept], request.options.remote.concurrency)
+    fetch_each(keep, [s for s in sources if s.kept], request.options.remote.concurrency)
 
 
 def _source(variable: Variable) -> Any:

@@ -1,8 +1,8 @@
 """Moving xarray's CF decoding into the read.
 
 xarray decides how each variable is decoded, and wraps our raw lazy array in one lazy step for each
-decision. We take those steps off again: masking and scaling become an `Unpack`, which runs while a
-chunk is in cache, and any other step runs on the block that was read.
+decision. We take those steps off again: masking and scaling become a `Transform`'s own arithmetic,
+which runs while a chunk is in cache, and any other step runs on the block that was read.
 """
 
 from __future__ import annotations
@@ -19,8 +19,8 @@ from xarray.coding.times import decode_cf_datetime
 from xarray.core.indexing import LazilyIndexedArray
 
 from xr_backend.engine.lazy import LazyArray, wrappers
-from xr_backend.read.host.unpack import Unpack
-from xr_backend.read.source import Source, Step
+from xr_backend.read.source import Source
+from xr_backend.read.transform import Step, Transform
 
 
 def decoding_source(data: Any) -> Source | None:
@@ -42,14 +42,11 @@ def decoding_source(data: Any) -> Source | None:
 
     dtype, wanted = np.dtype(data.dtype), raw.source.array.options.unpack_dtype
     scaled = any(_keywords(step, coders._scale_offset_decoding) for step in steps)
-    unpack, rest = _fuse(raw.dtype, steps)
+    transform = _fuse(raw.dtype, dtype, steps)
     if wanted and scaled and raw.dtype.kind in "iu" and dtype.kind == "f":
-        dtype = np.dtype(wanted)
-        if unpack is not None and not rest:
-            unpack = replace(unpack, dtype=dtype)
-        else:
-            rest.append(partial(np.asarray, dtype=dtype))
-    return replace(raw.source, dtype=dtype, unpack=unpack, finish=tuple(rest))
+        rest = transform.steps and (*transform.steps, partial(np.asarray, dtype=wanted))
+        transform = replace(transform, dtype=np.dtype(wanted), steps=rest)
+    return replace(raw.source, transform=transform)
 
 
 def _of_one_type(step: Any, dtype: np.dtype) -> Step:
@@ -60,8 +57,8 @@ def _of_one_type(step: Any, dtype: np.dtype) -> Step:
     return step
 
 
-def _fuse(packed: np.dtype, steps: list[Step]) -> tuple[Unpack | None, list[Step]]:
-    """An `Unpack` that gives the same bits as the first steps, and the steps that remain."""
+def _fuse(packed: np.dtype, dtype: np.dtype, steps: list[Step]) -> Transform:
+    """A transform that gives the same bits, with as few of the steps left as can be."""
     rest = list(steps)
 
     def take(function: Any) -> dict[str, Any]:
@@ -83,12 +80,12 @@ def _fuse(packed: np.dtype, steps: list[Step]) -> tuple[Unpack | None, list[Step
         and all(type(number) in (int, float, type(None)) for number in (scale, offset))
     )
     if not fusable:
-        return None, steps
+        return Transform(packed, dtype, steps=tuple(steps))
     (work,) = works
     with np.errstate(all="ignore"):
         # A fill value that the working type cannot hold matches nothing.
         missing = sorted({float(cast) for fill in fills if (cast := work.type(fill)) == fill})
-    return Unpack(signed, work, work, tuple(missing), scale, offset), rest
+    return Transform(signed, dtype, work, tuple(missing), scale, offset, tuple(rest))
 
 
 def _keywords(step: Step, function: Any) -> dict[str, Any]:

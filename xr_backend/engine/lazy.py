@@ -12,6 +12,7 @@ from xarray.core import indexing
 from xr_backend.indexing.keys import numpy_selection, outer_selection
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda_prototype import CuPyPrototype
+from xr_backend.read.blocks import read_block
 from xr_backend.read.source import Source
 
 
@@ -35,7 +36,7 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
         return isinstance(self.source.prototype, CuPyPrototype)
 
     def get_duck_array(self) -> Any:
-        return self.source.read(self.selection)
+        return read_block(self.source, self.selection)
 
     async def async_get_duck_array(self) -> Any:
         return await asyncio.to_thread(self.get_duck_array)

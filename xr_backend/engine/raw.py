@@ -32,7 +32,7 @@ def raw_variable(
             encoding["fill_value"] = meta.fill_value
         if "_FillValue" in attrs:
             attrs["_FillValue"] = _fill_attribute(attrs["_FillValue"], meta.dtype)
-    source = Source(array, meta.dtype, kept=Kept() if keep else None)
+    source = Source.raw(array, kept=Kept() if keep else None)
     return Variable(dims, LazyArray(source), attrs, encoding, fastpath=True)
 
 

@@ -19,6 +19,7 @@ from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Index, Selection, unflatten
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.memory.prototype import NUMPY, BuiltinPrototype, Prototype
+from xr_backend.read.blocks import read_block
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
 from xr_backend.runtime.scratch import fresh
@@ -54,7 +55,7 @@ class Read:
         return Selection(shape, tuple(indexes[axis] for axis in range(len(indexes))))
 
     def __call__(self, source: Source, part: Selection | None = None, out: Any = None) -> Any:
-        block = source.read(part or self.selection, task_width(self.among), out=out)
+        block = read_block(source, part or self.selection, task_width(self.among), out=out)
         if source.dtype.kind == "M" and block.dtype != source.dtype:
             with source.array.location():  # joined to the other blocks, they would wrap around
                 raise UnsupportedError(
@@ -125,7 +126,7 @@ class Gather:
             which, inside = [to for to, _ in pieces], [start for _, start in pieces]
             if isinstance(block, PutOff):
                 source = block.source
-                if len(blocks) > 1 and source.prototype == NUMPY and not source.finish:
+                if len(blocks) > 1 and source.prototype == NUMPY and not source.transform.steps:
                     flat = fresh(shape, source.dtype) if flat is None else flat
                     block.put(flat, which, inside)
                     continue

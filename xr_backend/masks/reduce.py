@@ -17,10 +17,11 @@ from xr_backend.masks.frames import Frames
 from xr_backend.masks.totals import Totals
 from xr_backend.memory.cuda import allocating, is_on_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype
-from xr_backend.read.host.decoders import Decoded, HostDecoder
+from xr_backend.read.host.decoders import HostDecoder
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
 from xr_backend.read.source import Source
+from xr_backend.read.stages import Decoded
 
 _TILE_ITEMS = 2**19
 
@@ -31,7 +32,7 @@ def can_reduce(source: Source) -> bool:
     # A reduction asks for one corner of each chunk, which says nothing of the chunks nested in it.
     nested = isinstance(meta.chain.serializer, WholeShard)
     return (
-        not source.finish
+        not source.transform.steps
         and all(axis.is_regular for axis in meta.chunks)
         and not (nested and source.array.options.missing_chunks in ("warn", "raise"))
     )
@@ -66,19 +67,21 @@ class Reduction:
         plan, frames = self.plan(source, footprint)
         turn = _Turn(tuple(self.kept), frames.per_chunk, self.patches.start)
         array, prototype = source.array, source.prototype
-        if not isinstance(prototype, CuPyPrototype):
-            totals = Totals(footprint, frames.total, self.depth)
-            sink = _TotalsSink(source, totals, turn)
-            read(array, plan, HostDecoder(array.meta), sink, width=width)
-            return totals.result(frames.numbers)
+        if isinstance(prototype, CuPyPrototype):
+            from xr_backend.masks.device import DeviceTotals
+            from xr_backend.read.cuda.chunks import read_chunks
+            from xr_backend.read.cuda.read import runs_on_device
 
-        from xr_backend.masks.device import DeviceTotals
-        from xr_backend.read.cuda.chunks import read_chunks
-
-        with allocating(prototype.device, (frames.total, footprint.regions), np.dtype(float)):
-            sums = DeviceTotals(footprint, frames.total, self.depth)
-            read_chunks(source, plan, lambda tile, stack: sums.add(*turn(tile, stack)), width)
-            return sums.result(frames.numbers)
+            if runs_on_device(source):
+                shape = frames.total, footprint.regions
+                with allocating(prototype.device, shape, np.dtype(float)):
+                    sums = DeviceTotals(footprint, frames.total, self.depth)
+                    read_chunks(source, plan, lambda *stack: sums.add(*turn(*stack)), width)
+                    return sums.result(frames.numbers)
+        totals = Totals(footprint, frames.total, self.depth)
+        read(array, plan, HostDecoder(array.meta), _TotalsSink(source, totals, turn), width=width)
+        result = totals.result(frames.numbers)
+        return prototype.from_host(result) if isinstance(prototype, CuPyPrototype) else result
 
 
 def reduce_block(block: Any, footprint: Footprint, wanted: NDArray[np.bool_], depth: int) -> Any:
@@ -126,8 +129,8 @@ class _TotalsSink:
     def __init__(self, source: Source, totals: Totals, turn: _Turn) -> None:
         # With nothing to decompress the time goes to the disk, which is faster in long reads.
         self.tile_items = _TILE_ITEMS * (1 if source.array.meta.chain.compressors else 8)
-        self._unpack, self._totals, self._turn = source.unpack, totals, turn
-        self._skips_holes = source.has_nan and source.array.options.missing_chunks == "nan"
+        self._transform, self._totals, self._turn = source.transform, totals, turn
+        self._skips_holes = source.blank is not None
 
     def landing(self, tile: Tile) -> None:
         return None
@@ -136,4 +139,4 @@ class _TotalsSink:
         holes = None
         if decoded.holes is not None and self._skips_holes:
             holes = self._turn(tile, np.broadcast_to(decoded.holes, decoded.values.shape))[0]
-        self._totals.add(*self._turn(tile, decoded.values), self._unpack, holes)
+        self._totals.add(*self._turn(tile, decoded.values), self._transform, holes)

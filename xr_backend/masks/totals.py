@@ -12,7 +12,8 @@ from xr_backend.indexing.positions import Positions, as_index
 from xr_backend.masks.footprint import Footprint
 from xr_backend.masks.weigh import Floats, Weigher
 from xr_backend.read.host.stacks import slabs
-from xr_backend.read.host.unpack import Unpack
+from xr_backend.read.host.transform import unpack
+from xr_backend.read.transform import Transform
 from xr_backend.runtime.scratch import Scratch
 
 _PIECE_ITEMS = 2**19  # are widened to float64 at a time
@@ -37,7 +38,7 @@ class Totals:
         values: NDArray[Any],
         first: int,
         patches: range,
-        unpack: Unpack | None = None,
+        transform: Transform | None = None,
         holes: NDArray[np.bool_] | None = None,
     ) -> None:
         """Add `values[*frames, patch, *cells]`, from frame `first` on, but not their `holes`."""
@@ -47,7 +48,7 @@ class Totals:
         items = len(patches) * footprint.cells
         part, done = np.empty((values.size // items, len(weigh.regions), self._depth)), 0
         for key in slabs(values.shape[: -1 - len(footprint.shape)], _PIECE_ITEMS // items):
-            wide = _widened(values[key], unpack)
+            wide = _widened(values[key], transform)
             if holes is not None:
                 np.copyto(wide, np.nan, where=holes[key])
             wide = wide.reshape(-1, len(patches), footprint.cells)
@@ -65,10 +66,10 @@ class Totals:
         return totals[as_index(frames)]
 
 
-def _widened(values: NDArray[Any], unpack: Unpack | None) -> Floats:
+def _widened(values: NDArray[Any], transform: Transform | None) -> Floats:
     """What a read would give for the values, as float64, in memory that this thread reuses."""
-    if unpack is not None:
-        values = unpack(values).astype(unpack.dtype, copy=False)
+    if transform is not None and transform.unpacks:
+        values = unpack(values, transform).astype(transform.dtype, copy=False)
         if values.dtype == np.float64 and values.flags.c_contiguous:
             return values
     wide = _WIDE.array(values.shape, np.float64)

@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import MissingChunkError
 from xr_backend.read.host import stacks
-from xr_backend.read.host.decoders import Decoded
-from xr_backend.read.host.sinks import Sink
 from xr_backend.read.plan import Tile
+from xr_backend.read.stages import Decoded, Sink
 
 
 class HoleWatch:

@@ -11,12 +11,11 @@ import numpy as np
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
 from xr_backend.errors import CorruptDataError, MissingChunkError
-from xr_backend.read.fetch.batches import Batch, Pieces
+from xr_backend.read.fetch.batches import Batch
 from xr_backend.read.fetch.shard import Shard, open_shard
 from xr_backend.read.holes import HoleWatch
-from xr_backend.read.host.decoders import Decoded, Decoder
-from xr_backend.read.host.sinks import Sink
 from xr_backend.read.plan import Plan, Tile
+from xr_backend.read.stages import Decoded, Decoder, Pieces, Sink
 from xr_backend.runtime import cache, threads
 from xr_backend.runtime.scratch import Scratch
 from xr_backend.stores.base import Allocate, Changed

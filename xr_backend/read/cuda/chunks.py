@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from xr_backend.read.cuda.read import read_tiles
 from xr_backend.read.cuda.values import Values
-from xr_backend.read.host.decoders import Decoded
-from xr_backend.read.host.sinks import Sink
 from xr_backend.read.plan import Plan, Run, Tile
-
-if TYPE_CHECKING:
-    from xr_backend.read.source import Source
+from xr_backend.read.source import Source
+from xr_backend.read.stages import Decoded, Sink
 
 
 def read_chunks(source: Source, plan: Plan, take: Callable[[Tile, Any], None], width: int) -> None:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import CorruptDataError
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.memory.lane import Lane, Turn
@@ -17,9 +16,10 @@ from xr_backend.read.cuda.frames import Frames, Framing
 from xr_backend.read.cuda.nvcomp import Decompressor
 from xr_backend.read.cuda.place import Rule, place
 from xr_backend.read.cuda.upload import UploadSink
-from xr_backend.read.cuda.values import Conversion, Take, Values, dense_box, stack_box
-from xr_backend.read.host.decoders import Decoded
+from xr_backend.read.cuda.values import Take, Values, dense_box, stack_box
 from xr_backend.read.plan import Tile
+from xr_backend.read.source import Source
+from xr_backend.read.stages import Decoded
 from xr_backend.runtime import tally
 
 BATCH_BYTES = 64 * 2**20  # once decoded; zstd needs three times as much again in scratch
@@ -38,17 +38,16 @@ class DecompressSink(BatchingSink):
 
     def __init__(
         self,
-        array: StoredArray,
+        source: Source,
         framing: Framing,
-        conversion: Conversion,
         lane: Lane,
         take: Take,
         nbytes: int,
     ) -> None:
         super().__init__(lane, take, min(BATCH_BYTES // 2, 2 * nbytes), BATCH_BYTES)
-        self._array, self._framing, self._conversion = array, framing, conversion
+        self._source, self._array, self._framing = source, source.array, framing
         self._nvcomp = Decompressor(framing.format)
-        self._host = UploadSink(conversion, lane, take, nbytes)
+        self._host = UploadSink(source, lane, take, nbytes)
         self.tile_items = max(1, BATCH_BYTES // framing.dtype.itemsize)
 
     def landing(self, tile: Tile) -> None:
@@ -90,7 +89,7 @@ class DecompressSink(BatchingSink):
             for tile, stride, _, start, holes in batch.items:
                 strides = stride, *self._framing.strides(tile.chunk_shape)
                 box = stack_box(tile, stacks.data.ptr + start, strides)
-                self._take(Values(tile, self._conversion, box, dtype, holes))
+                self._take(Values(tile, self._source, box, dtype, holes))
 
     def _decompress(self, turn: Turn, items: list[_Staged], frames: Any, stacks: Any) -> None:
         entries = np.concatenate([item.entries for item in items])

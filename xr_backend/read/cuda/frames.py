@@ -15,9 +15,9 @@ from xr_backend.codecs.checksums import Checksum
 from xr_backend.codecs.plain import Plain, Transpose
 from xr_backend.read.cuda.nvcomp import MAX_CHUNK_BYTES, Format
 from xr_backend.read.cuda.values import dense_strides
-from xr_backend.read.fetch.batches import Pieces
-from xr_backend.read.host.decoders import Decoded, HostDecoder
+from xr_backend.read.host.decoders import HostDecoder
 from xr_backend.read.plan import Tile
+from xr_backend.read.stages import Decoded, Pieces
 
 _FORMATS: dict[str, Format] = {"zstd": "Zstd", "gzip": "Gzip"}
 

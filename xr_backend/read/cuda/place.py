@@ -1,4 +1,4 @@
-"""Our one kernel, place.cu: it gathers values, converts them, and scatters them."""
+"""A `Transform`, carried out by place.cu, which gathers values, converts and scatters them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.memory.cuda import load_cupy
+from xr_backend.memory.cuda import fits_device, load_cupy
+from xr_backend.read.transform import Transform
 from xr_backend.runtime import tally
 
 MAX_RANK = MAX_MISSING = 8
@@ -53,7 +54,7 @@ class Box(NamedTuple):
 
 @dataclass(frozen=True)
 class Rule:
-    """What becomes of each value."""
+    """What becomes of each value, as the kernel takes it."""
 
     action: int
     source_size: int
@@ -77,45 +78,8 @@ class Rule:
         """Write `value` everywhere, or only where the source, a boolean, is true."""
         return cls(_FILL, int(masked), value.itemsize, fill=value.tobytes())
 
-    @classmethod
-    def unpacking(
-        cls,
-        packed: np.dtype,
-        work: np.dtype,
-        dtype: np.dtype,
-        missing: tuple[float, ...],
-        scale: float | None,
-        offset: float | None,
-    ) -> Rule | None:
-        """Cast to `work`, multiply, add, mask, and round to `dtype`.
-
-        None if the kernel cannot promise NumPy's bits, as where arithmetic would make a NaN.
-        """
-
-        def operand(value: Any) -> Any:
-            with np.errstate(over="ignore"):
-                return None if value is None else float(np.result_type(work, value).type(value))
-
-        scale, offset = operand(scale), operand(offset)
-        finite = all(math.isfinite(value) for value in (scale, offset) if value is not None)
-        known = packed.kind in _UNPACK and packed.itemsize <= 8 and len(missing) <= MAX_MISSING
-        if not known or not finite or scale == 0:
-            return None
-        exact = packed.kind != "f" and packed.itemsize < work.itemsize
-        converts = max(packed.itemsize, 4) != work.itemsize or work != dtype
-        return cls(
-            _UNPACK[packed.kind],
-            packed.itemsize,
-            dtype.itemsize,
-            _swapped(packed),
-            single=work.itemsize == 4,
-            quieting=converts or scale is not None or offset is not None,
-            scale=scale,
-            offset=offset,
-            missing=tuple(map(float if exact else operand, missing)),
-        )
-
-    def __bytes__(self) -> bytes:
+    @functools.cached_property
+    def struct(self) -> bytes:
         return struct.pack(
             f"=4q16s4q2dq{MAX_MISSING}d",
             *(self.action, self.source_size, self.target_size, self.swapped, self.fill),
@@ -124,6 +88,42 @@ class Rule:
             len(self.missing),
             *(self.missing + (0.0,) * MAX_MISSING)[:MAX_MISSING],
         )
+
+
+@functools.lru_cache(maxsize=64)
+def rule_of(transform: Transform, stored: np.dtype) -> Rule | None:
+    """The transform, for values that are in the byte order of `stored`.
+
+    None if the kernel cannot promise NumPy's bits, as where arithmetic would make a NaN.
+    """
+    packed, work, dtype = transform.packed, transform.work, transform.dtype
+    if transform.steps or not fits_device(packed):
+        return None
+    if work is None:
+        return Rule.copying(stored)
+
+    def operand(value: Any) -> Any:
+        with np.errstate(over="ignore"):
+            return None if value is None else float(np.result_type(work, value).type(value))
+
+    scale, offset = operand(transform.scale), operand(transform.offset)
+    finite = all(math.isfinite(value) for value in (scale, offset) if value is not None)
+    if not finite or scale == 0 or len(transform.missing) > MAX_MISSING:
+        return None
+    converts = max(packed.itemsize, 4) != work.itemsize or work != dtype
+    return Rule(
+        _UNPACK[packed.kind],
+        packed.itemsize,
+        dtype.itemsize,
+        _swapped(stored),
+        single=work.itemsize == 4,
+        quieting=converts or scale is not None or offset is not None,
+        scale=scale,
+        offset=offset,
+        missing=tuple(
+            map(operand if transform.packed_missing is None else float, transform.missing)
+        ),
+    )
 
 
 def place(source: Box, target: Box, rule: Rule) -> None:
@@ -172,7 +172,7 @@ def _launch(start: int, end: int, axes: list[tuple[Walk, Walk]], rule: Rule) -> 
         return tables[-1].data.ptr, 0, 0, 0, 0, 0
 
     walks = b"".join(_AXIS.pack(len(a.positions), *fields(a), *fields(b)) for a, b in axes)
-    job = struct.pack("=4q", start, end, count, len(axes)) + bytes(rule)
+    job = struct.pack("=4q", start, end, count, len(axes)) + rule.struct
     job += walks.ljust(MAX_RANK * _AXIS.size, b"\0")
     argument = np.frombuffer(job, [("words", "int64", (len(job) // 8,))])
     blocks = min(-(-count // (_THREADS * _ITEMS_PER_THREAD)), _MAX_BLOCKS)

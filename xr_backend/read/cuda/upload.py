@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from xr_backend.memory.lane import Lane
 from xr_backend.read.cuda.batches import Batch, BatchingSink
 from xr_backend.read.cuda.values import (
-    Conversion,
     Take,
     Values,
     dense_box,
@@ -20,8 +19,9 @@ from xr_backend.read.cuda.values import (
     wanted_shape,
 )
 from xr_backend.read.host import stacks
-from xr_backend.read.host.decoders import Decoded
 from xr_backend.read.plan import Tile
+from xr_backend.read.source import Source
+from xr_backend.read.stages import Decoded
 
 BATCH_BYTES = 8 * 2**20
 
@@ -35,14 +35,14 @@ class _Staged(NamedTuple):
 class UploadSink(BatchingSink):
     """Uploads the wanted values, still packed. A whole tile crosses as the stack that it is."""
 
-    def __init__(self, conversion: Conversion, lane: Lane, take: Take, nbytes: int) -> None:
+    def __init__(self, source: Source, lane: Lane, take: Take, nbytes: int) -> None:
         super().__init__(lane, take, min(BATCH_BYTES, 2 * nbytes), BATCH_BYTES)
-        self._conversion, self._dtype = conversion, conversion.uploaded
+        self._source, self._dtype = source, source.array.meta.dtype
         self.tile_items = max(1, BATCH_BYTES // 4 // self._dtype.itemsize)
         self._landings: dict[int, tuple[Batch, int, NDArray[np.uint8]]] = {}
 
     def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
-        if not (tile.is_whole and self._conversion.on_device):
+        if not tile.is_whole:
             return None
         self._landings[id(tile)] = reserved = self._reserve(tile)
         return reserved[2]
@@ -52,7 +52,7 @@ class UploadSink(BatchingSink):
         batch, start, room = reserved or self._reserve(tile)
         values = decoded.values if tile.is_whole else stacks.wanted_values(tile, decoded.values)
         if not np.may_share_memory(values, room):  # if so, it was decoded in its landing
-            room.view(self._dtype).reshape(values.shape)[...] = self._conversion.on_host(values)
+            room.view(self._dtype).reshape(values.shape)[...] = values
         batch.items.append(_Staged(tile, start, decoded.holes))
         self._give_back(batch)
 
@@ -72,4 +72,4 @@ class UploadSink(BatchingSink):
                     box = stack_box(tile, address, strides)
                 else:
                     box = dense_box(address, wanted_shape(tile), itemsize)
-                self._take(Values(tile, self._conversion, box, self._dtype, holes))
+                self._take(Values(tile, self._source, box, self._dtype, holes))

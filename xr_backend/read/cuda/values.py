@@ -5,57 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.indexing.positions import as_array
-from xr_backend.memory.cuda import device_dtype, fits_device, load_cupy
-from xr_backend.read.cuda.place import Box, Rule, Walk, place, send
+from xr_backend.memory.cuda import load_cupy
+from xr_backend.read.cuda.place import Box, Rule, Walk, place, rule_of, send
 from xr_backend.read.plan import Tile
-
-if TYPE_CHECKING:
-    from xr_backend.read.source import Source
-
-
-class Conversion:
-    """From raw values to a source's: on the device, unless that takes more than the kernel does."""
-
-    def __init__(self, source: Source) -> None:
-        self._source, self.dtype = source, device_dtype(source.dtype)
-        raw = source.array.meta.dtype
-        self.on_device = not source.finish and fits_device(raw) and self._rule(raw) is not None
-        self.uploaded = raw if self.on_device else self.dtype
-        self._rules: dict[np.dtype, Rule] = {}
-        self.blank: Rule | None = None  # for the values of absent chunks
-        if source.array.options.missing_chunks == "nan" and source.has_nan:
-            self.blank = Rule.filling(np.array(np.nan, self.dtype), masked=True)
-
-    def on_host(self, values: NDArray[Any]) -> NDArray[Any]:
-        """What is uploaded in place of these raw values."""
-        if self.on_device:
-            return values
-        if unpack := self._source.unpack:
-            values = unpack(values).astype(unpack.dtype, copy=False)
-        else:
-            values = values.astype(self._source.array.meta.dtype)  # a step may write to it
-        for step in self._source.finish:
-            values = np.asarray(step(values))
-        return values
-
-    def rule(self, uploaded: np.dtype) -> Rule:
-        """What the kernel does with uploaded values, which may be in either byte order."""
-        if uploaded not in self._rules:
-            rule = self._rule(uploaded) if self.on_device else None
-            self._rules[uploaded] = rule or Rule.copying(uploaded)
-        return self._rules[uploaded]
-
-    def _rule(self, raw: np.dtype) -> Rule | None:
-        if (u := self._source.unpack) is None:
-            return Rule.copying(raw) if device_dtype(raw) == self.dtype else None
-        packed = u.packed.newbyteorder(raw.byteorder)
-        return Rule.unpacking(packed, u.work, u.dtype, u.missing, u.scale, u.offset)
+from xr_backend.read.source import Source
 
 
 @dataclass(frozen=True)
@@ -63,7 +22,7 @@ class Values:
     """What is wanted of a tile. Valid only during the call that is given it."""
 
     tile: Tile
-    conversion: Conversion
+    source: Source
     box: Box
     dtype: np.dtype  # of what is in the box
     holes: NDArray[np.bool_] | None  # broadcastable to the tile's stack
@@ -74,20 +33,28 @@ class Values:
 
     def unpacked(self) -> Any:
         """Them alone, unpacked, as a CuPy array with an axis for each of the tile's runs."""
-        block = load_cupy().empty(wanted_shape(self.tile), self.conversion.dtype)
+        block = load_cupy().empty(wanted_shape(self.tile), self.source.dtype)
         self._place(Box.of(block))
         return block
 
     def _place(self, target: Box) -> None:
-        place(self.box, target, self.conversion.rule(self.dtype))
-        if self.holes is not None and (blank := self.conversion.blank):
+        convert(self.box, target, self.source, self.dtype)
+        if self.holes is not None and (blank := self.source.blank) is not None:
+            rule = Rule.filling(np.array(blank, self.source.dtype), masked=True)
             holes, tile = np.asarray(self.holes, order="C"), self.tile
             strides = np.broadcast_to(holes, (tile.count, *tile.chunk_shape)).strides
             mask = send(holes)
-            place(stack_box(tile, mask.data.ptr, strides), target, blank)
+            place(stack_box(tile, mask.data.ptr, strides), target, rule)
 
 
 Take = Callable[[Values], None]
+
+
+def convert(raw: Box, target: Box, source: Source, stored: np.dtype) -> None:
+    """Queue the source's transform, of raw values that are in the byte order of `stored`."""
+    rule = rule_of(source.transform, stored)
+    assert rule is not None
+    place(raw, target, rule)
 
 
 def wanted_shape(tile: Tile) -> tuple[int, ...]:

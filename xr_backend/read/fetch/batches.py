@@ -14,9 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.read.plan import Tile
-
-Pieces = list[memoryview | None]
-"""A tile's stored chunks, in the order of its stack. None stands for an absent chunk."""
+from xr_backend.read.stages import Pieces
 
 Span = tuple[int, int]
 

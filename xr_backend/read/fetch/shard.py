@@ -15,8 +15,9 @@ from xr_backend.catalog.zarr.documents import LARGEST
 from xr_backend.codecs.base import corrupt
 from xr_backend.errors import CorruptDataError, MetadataError
 from xr_backend.read.fetch import stale
-from xr_backend.read.fetch.batches import Batch, Pieces, Span, plan_batches
+from xr_backend.read.fetch.batches import Batch, Span, plan_batches
 from xr_backend.read.plan import Tile
+from xr_backend.read.stages import Pieces
 from xr_backend.runtime import cache, threads
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader
 

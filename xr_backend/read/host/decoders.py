@@ -1,33 +1,20 @@
-"""The read loop's first seam: from a tile's stored chunks to its decoded ones."""
+"""The decoder that runs a chunk's codecs on the host."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.codecs.sharding import holes_of
-from xr_backend.read.fetch.batches import Pieces
 from xr_backend.read.plan import Tile
+from xr_backend.read.stages import Decoded, Pieces
 from xr_backend.runtime import tally
 from xr_backend.runtime.scratch import Scratch
 
 _SCRATCH = Scratch()
-
-
-class Decoded(NamedTuple):
-    """A tile's stack of raw values, valid until its thread decodes the next."""
-
-    values: Any  # in any layout and byte order; absent chunks hold the fill value
-    holes: NDArray[np.bool_] | None = None  # where they are, broadcastable to `values`
-
-
-class Decoder(Protocol):
-    def decode(self, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None) -> Decoded:
-        """Decode the pieces; into `landing`, if that is given and the decoder can."""
 
 
 class HostDecoder:

@@ -1,8 +1,8 @@
-"""The read loop's second seam: what becomes of decoded chunks."""
+"""The sink that fills a block on the host."""
 
 from __future__ import annotations
 
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,32 +10,24 @@ from numpy.typing import NDArray
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.indexing import positions as pos
 from xr_backend.read.host import stacks
-from xr_backend.read.host.decoders import Decoded
-from xr_backend.read.host.unpack import Unpack
+from xr_backend.read.host.transform import unpack
 from xr_backend.read.plan import Tile
+from xr_backend.read.stages import Decoded
+from xr_backend.read.transform import Transform
 
 _TILE_BYTES = 2**21  # stays in cache, and outweighs what Python spends on a tile
 
 
-class Sink(Protocol):
-    """Takes each tile of a read once, from any thread and in any order."""
-
-    tile_items: int
-    """How many values a tile should hold. One that is a single chunk may hold more."""
-
-    def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
-        """Where the tile's raw stack belongs just as it is, if anywhere."""
-
-    def take(self, tile: Tile, decoded: Decoded) -> None: ...
-
-
 class BlockSink:
-    """Places the wanted values, unpacked, in a flat block on the host."""
+    """Places the wanted values in a flat block: raw, or unpacked if there is a `transform`."""
 
-    def __init__(self, array: StoredArray, block: NDArray[Any], unpack: Unpack | None) -> None:
-        self.block, self.unpack = block, unpack
+    def __init__(
+        self, array: StoredArray, block: NDArray[Any], transform: Transform | None
+    ) -> None:
+        self.block, self._transform = block, transform or Transform.identity(block.dtype)
         self.tile_items = _TILE_BYTES // max(1, array.meta.dtype.itemsize)
-        self._raw = unpack is None and block.dtype == array.meta.dtype and not block.dtype.hasobject
+        self._raw = not (self._transform.unpacks or block.dtype.hasobject)
+        self._raw &= block.dtype == array.meta.dtype
         self._holes: list[tuple[Tile, NDArray[np.bool_]]] | None = None
         if array.options.missing_chunks == "nan":
             self._holes = []
@@ -54,11 +46,11 @@ class BlockSink:
         if not tile.is_whole:
             values = stacks.wanted_values(tile, stack)
             if pos.gives_view(tile.target):
-                stacks.place(values, pos.take(self.block, tile.target), self.unpack)
+                stacks.place(values, pos.take(self.block, tile.target), self._transform)
             else:
-                pos.put(self.block, tile.target, self.unpack(values) if self.unpack else values)
+                pos.put(self.block, tile.target, unpack(values, self._transform))
         elif not (self._may_land(tile) and np.may_share_memory(stack, self.block)):
-            stacks.lay_out(tile, stack, pos.take(self.block, tile.target), self.unpack)
+            stacks.lay_out(tile, stack, pos.take(self.block, tile.target), self._transform)
 
     def _may_land(self, tile: Tile) -> bool:
         return self._raw and tile.is_whole and tile.layout[:1] == (tile.count,)

@@ -13,17 +13,18 @@ from numpy.typing import NDArray
 
 from xr_backend.codecs.base import Shape
 from xr_backend.indexing import positions as pos
-from xr_backend.read.host.unpack import Unpack
+from xr_backend.read.host.transform import unpack
 from xr_backend.read.plan import Tile
+from xr_backend.read.transform import Transform
 from xr_backend.runtime.scratch import Scratch
 
 _SCRATCH = Scratch()
 _SLAB_BYTES = 2**21  # of unpacked values, which stay in cache until they are placed
 
 
-def lay_out(tile: Tile, stack: Any, into: Any, unpack: Unpack | None = None) -> None:
+def lay_out(tile: Tile, stack: Any, into: Any, transform: Transform | None = None) -> None:
     """Copy the chunks to their places in `into`, which holds them side by side."""
-    place(*_paired(tile, stack, into), unpack)
+    place(*_paired(tile, stack, into), transform)
 
 
 def stack_up(tile: Tile, values: Any, stack: Any) -> None:
@@ -43,12 +44,12 @@ def _views(layout: Shape, chunk: Shape) -> tuple[Shape, Shape, Shape]:
     return layout + chunk, split, (*range(0, len(split), 2), *range(1, len(split), 2))
 
 
-def place(values: Any, into: Any, unpack: Unpack | None) -> None:
-    """`into[...] = unpack(values)`."""
-    if unpack is None:
+def place(values: Any, into: Any, transform: Transform | None) -> None:
+    """`into[...] = unpack(values, transform)`."""
+    if transform is None or transform.work is None:
         return _copy(values, into)
-    for slab in slabs(values.shape, _SLAB_BYTES // unpack.work.itemsize):
-        _copy(unpack(values[slab]), into[slab])
+    for slab in slabs(values.shape, _SLAB_BYTES // transform.work.itemsize):
+        _copy(unpack(values[slab], transform), into[slab])
 
 
 def slabs(shape: Shape, most: int) -> Iterator[tuple[Any, ...]]:

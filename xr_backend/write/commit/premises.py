@@ -15,6 +15,7 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, open_node
 from xr_backend.errors import NotFoundError
 from xr_backend.indexing.selection import Selection
+from xr_backend.read.host.read import read_on_host
 from xr_backend.read.source import Source
 from xr_backend.runtime import threads
 from xr_backend.runtime.location import Location
@@ -95,7 +96,7 @@ class Premises:
 
 
 def read(array: StoredArray, box: Sequence[range]) -> NDArray[Any]:
-    return Source(array, array.meta.dtype).read_on_host(Selection.outer(box), 1)
+    return read_on_host(Source.raw(array), Selection.outer(box), 1)
 
 
 def _signature(meta: ArrayMeta, attrs: Sequence[str]) -> str:

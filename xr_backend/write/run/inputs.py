@@ -20,6 +20,7 @@ from xr_backend.graph.views import View
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.prototype import NUMPY
+from xr_backend.read.blocks import read_block
 from xr_backend.write.plan.jobs import Job
 from xr_backend.write.run import rechunk
 from xr_backend.write.run.rechunk import Edges, Grid
@@ -84,7 +85,7 @@ class _Indexed:
 
 def _read(view: View, width: int) -> NDArray[Any]:
     if isinstance(view, Leaf):
-        return view.source.read(view.selection, width)
+        return read_block(view.source, view.selection, width)
     joined = np.concatenate([_read(part, width) for part in view.parts], view.axis)
     return joined[(*[slice(None)] * view.axis, pos.as_index(view.order))]
 
