@@ -2,16 +2,19 @@
 
 import gzip
 import html
+import ipaddress
 import logging
 import os
 import re
 import socket
+import ssl
 import struct
 import threading
 import time
 import uuid
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -174,6 +177,27 @@ def web(tmp_path):
     """A `WebServer` for `tmp_path`."""
     with serve(tmp_path) as server:
         yield server
+
+
+def certificate(folder):
+    """The path of a self-signed certificate for 127.0.0.1, and a server's context with it."""
+    from cryptography import x509
+    from cryptography.hazmat.primitives import hashes
+    from cryptography.hazmat.primitives import serialization as pem
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=test")
+    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1).add_extension(hosts, False)
+    builder = builder.not_valid_before(now - timedelta(1)).not_valid_after(now + timedelta(1))
+    (path := folder / "both.pem").write_bytes(
+        builder.sign(key, hashes.SHA256()).public_bytes(pem.Encoding.PEM)
+        + key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(path)
+    return path, tls
 
 
 @dataclass

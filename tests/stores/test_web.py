@@ -1,19 +1,16 @@
 import gc
 import gzip
-import ipaddress
 import os
 import random
 import socket
-import ssl
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime, timedelta
 
 import psutil
 import pytest
 
-from tests.servers import serve
+from tests.servers import certificate, serve
 from tests.stores.kinds import opened, whole, write_folder
 from xr_backend.errors import StoreError, UnsupportedError
 from xr_backend.stores import retry
@@ -197,22 +194,7 @@ def test_a_proxy_is_used(web, tmp_path, monkeypatch):
 
 
 def test_https_checks_the_certificate(tmp_path, monkeypatch):
-    from cryptography import x509
-    from cryptography.hazmat.primitives import hashes
-    from cryptography.hazmat.primitives import serialization as pem
-    from cryptography.hazmat.primitives.asymmetric import ec
-
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
-    name = x509.Name.from_rfc4514_string("CN=test")
-    hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1).add_extension(hosts, False)
-    builder = builder.not_valid_before(now - timedelta(1)).not_valid_after(now + timedelta(1))
-    (path := tmp_path / "both.pem").write_bytes(
-        builder.sign(key, hashes.SHA256()).public_bytes(pem.Encoding.PEM)
-        + key.private_bytes(pem.Encoding.PEM, pem.PrivateFormat.PKCS8, pem.NoEncryption())
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(path)
+    path, tls = certificate(tmp_path)
     with serve(tmp_path, tls) as server:
         with pytest.raises(StoreError, match="SSL_CERT_FILE"):
             whole(opened(server.url), "k")

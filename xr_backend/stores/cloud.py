@@ -70,10 +70,9 @@ class BucketStore(ObjectStore):
 
         place = self._endpoint(), self.bucket.name
         if place not in _regions:
-            origin = public_url(place[0] or "https://s3.amazonaws.com").rstrip("/")
-            region = Origin(origin, {}, self.settings).header(
-                f"/{self.bucket.name}", "x-amz-bucket-region"
-            )
+            url = public_url(place[0] or "https://s3.amazonaws.com").rstrip("/")
+            origin, target = Origin.split(f"{url}/{self.bucket.name}", self.settings)
+            region = origin.get(target, {}, lambda r: r.headers.get("x-amz-bucket-region", ""))
             if not re.fullmatch(r"[a-z0-9-]+", region):
                 return StoreError(
                     "The bucket is in another region. Name it with "

@@ -7,7 +7,7 @@ import http.client
 import os
 import ssl
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 from urllib.parse import unquote, urljoin
@@ -16,97 +16,78 @@ import urllib3
 from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.util import make_headers, parse_url
 
-from xr_backend.errors import StoreError
+from xr_backend.errors import StoreError, UnsupportedError
 from xr_backend.runtime.options import Remote
+from xr_backend.stores.proxies import proxy_for
 from xr_backend.stores.redact import describe, public_url
-from xr_backend.stores.retry import Transient, may_pass, retrying
+from xr_backend.stores.redirects import shown
+from xr_backend.stores.retry import Transient
 
 T = TypeVar("T")
 
 _HOSTS = 8  # the hosts whose idle connections are kept
-_REDIRECTS = 10
 _DRAIN_BYTES = 2**16  # an unwanted body up to this size is read, to keep its connection
 _FAILURES = (exceptions.HTTPError, http.client.HTTPException, OSError)
 _reached: set[str] = set()
 
 
 class Origin:
-    """A scheme, host and port, with the headers that only it may see."""
+    """A scheme, host and port."""
 
-    def __init__(self, url: str, private: Mapping[str, str], remote: Remote) -> None:
-        self.url, self.private, self.remote = url, dict(private), remote
-        self.proxy, self.authorities = _proxy_for(url), os.environ.get("SSL_CERT_FILE")
+    def __init__(self, url: str, settings: Remote) -> None:
+        self.url, self._settings = url, settings
+        self._proxy, self._authorities = proxy_for(url), os.environ.get("SSL_CERT_FILE")
+
+    @classmethod
+    def split(cls, url: str, settings: Remote) -> tuple[Origin, str]:
+        """A URL as its origin and the target to ask that for. Raises ValueError if it has none."""
+        parts = parse_url(url)
+        if parts.scheme not in ("http", "https") or not parts.host:
+            raise exceptions.LocationValueError
+        return cls(f"{parts.scheme}://{parts.netloc}", settings), parts.request_uri
+
+    def follow(self, target: str, location: str) -> tuple[Origin, str]:
+        """Where a redirect from `target` leads."""
+        try:
+            return self.split(urljoin(self.url + target, location), self._settings)
+        except UnsupportedError:
+            raise
+        except ValueError:
+            pass
+        raise StoreError(f"The server redirects to {shown(location)!r}, which leads nowhere.")
 
     def get(self, target: str, headers: dict[str, str], use: Callable[[BaseHTTPResponse], T]) -> T:
-        """What `use` makes of the reply. Failures that may pass, in `use` too, are retried."""
-        return retrying(lambda: self._attempt(target, headers, use, _REDIRECTS), self.remote)
-
-    def header(self, target: str, name: str) -> str:
-        """One header of the first reply, whatever its status; "" if there is none."""
-        try:
-            response = self._send(target, {})
-        except _FAILURES:
-            return ""
-        _release(response)
-        return response.headers.get(name, "")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Origin, (self.url, self.private, self.remote)  # a worker has its own proxy
-
-    def _attempt(
-        self, target: str, headers: dict[str, str], use: Callable[[BaseHTTPResponse], T], hops: int
-    ) -> T:
+        """What `use` makes of the reply to one request. Failures that may pass are `Transient`."""
         response = None
-        failure: Exception | None = None
         try:
             response = self._send(target, headers)
             _reached.add(self.url)
-            if may_pass(response.status):
-                raise Transient(answer(response), wait=_retry_after(response))
-            if not (location := response.get_redirect_location()):
-                return use(response)
+            return use(response)
         except StoreError:
             raise
         except _FAILURES as error:
-            failure = self._failure(error, target)
+            failure = self._failure(error, target, headers)
         finally:
             if response is not None:
                 _release(response)
-        if failure:
-            raise failure
-        assert location
-        origin, target = self._follow(target, location, hops)
-        return origin._attempt(target, headers, use, hops - 1)
+        raise failure
 
     def _send(self, target: str, headers: dict[str, str]) -> BaseHTTPResponse:
-        pool = _pool(self.url, self.proxy, max(1, self.remote.concurrency), self.authorities)
+        pool = _pool(self.url, self._proxy, max(1, self._settings.concurrency), self._authorities)
         return pool.urlopen(
             "GET",
-            self.url + target if self.proxy and self.url.startswith("http:") else target,
-            headers=self.private | headers,
+            self.url + target if self._proxy and self.url.startswith("http:") else target,
+            headers=headers,
             retries=False,
             redirect=False,
             assert_same_host=False,
-            timeout=self.remote.timeout or None,
+            timeout=self._settings.timeout or None,
             preload_content=False,
             decode_content=False,
         )
 
-    def _follow(self, target: str, location: str, hops: int) -> tuple[Origin, str]:
-        try:
-            url = parse_url(urljoin(self.url + target, location))
-        except ValueError:
-            url = parse_url("")
-        if not hops or url.scheme not in ("http", "https") or not url.host:
-            shown = public_url(location).partition("?")[0]
-            raise StoreError(f"The server redirects to {shown!r}, which leads nowhere.")
-        origin = f"{url.scheme}://{url.netloc}"
-        upgraded = origin == self.url.replace("http:", "https:", 1)
-        private = self.private if origin == self.url or upgraded else {}
-        return Origin(origin, private, self.remote), url.request_uri
-
-    def _failure(self, error: Exception, target: str) -> Exception:
-        problem = describe(error, {"headers": self.private}, self.url + target, self.proxy)
+    def _failure(self, error: Exception, target: str, headers: dict[str, str]) -> Exception:
+        problem = describe(error, {"headers": headers}, self.url + target, self._proxy)
         causes = (*error.args, getattr(error, "original_error", None))
         if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
             return StoreError(f"{problem}. If you trust it, name its authority in SSL_CERT_FILE.")
@@ -147,7 +128,7 @@ def _release(response: BaseHTTPResponse) -> None:
     response.release_conn()
 
 
-def _retry_after(response: BaseHTTPResponse) -> float:
+def retry_after(response: BaseHTTPResponse) -> float:
     value = response.headers.get("Retry-After", "0").strip()
     try:
         if value.isdecimal():
@@ -155,17 +136,6 @@ def _retry_after(response: BaseHTTPResponse) -> float:
         return parsedate_to_datetime(value).timestamp() - time.time()
     except (ValueError, OverflowError):
         return 0.0
-
-
-def _proxy_for(url: str) -> str | None:
-    scheme = url.partition(":")[0]
-    names = (f"{scheme}_proxy", f"{scheme.upper()}_PROXY", "all_proxy", "ALL_PROXY")
-    if not (proxy := next(filter(None, map(os.environ.get, names)), None)):
-        return None
-    from urllib.request import proxy_bypass
-
-    proxy = proxy if "://" in proxy else f"http://{proxy}"
-    return None if proxy_bypass(url.partition("://")[2]) else proxy
 
 
 @functools.lru_cache(_HOSTS)

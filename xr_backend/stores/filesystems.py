@@ -17,6 +17,7 @@ from fsspec.implementations.cached import CachingFileSystem
 from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.runtime.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.hidden_redirects import watching
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply
 from xr_backend.stores.redact import describe, public_url
@@ -36,19 +37,24 @@ def protocol_of(fs: Any) -> str:
     return protocol if isinstance(protocol, str) else protocol[0]
 
 
+def _innermost(fs: Any) -> Any:
+    """A cache answers even `vars` for the file system that it wraps."""
+    while (inner := object.__getattribute__(fs, "__dict__").get("fs")) is not None:
+        fs = inner
+    return fs
+
+
 class FsspecStore(Store):
     def __init__(self, fs: Any, root: str, settings: Remote) -> None:
         self._fs, self.settings, self._pid = fs, settings, os.getpid()
         self.identity = uuid.uuid4().hex
         self.prefix = root if root.endswith("/") or not root else f"{root}/"
-        protocol, innermost = protocol_of(fs), fs
-        while (inner := vars(innermost).get("fs")) is not None:
-            innermost = inner
+        protocol, innermost = protocol_of(fs), _innermost(fs)
         self.name = public_url(root if "://" in root else f"{protocol}://{root}")
         self.caches = isinstance(fs, CachingFileSystem)
         self.remote = protocol_of(innermost) not in _AT_HAND
         self.max_gap = MAX_GAP if self.remote and not self.caches else 0
-        self._web = protocol_of(innermost) in ("http", "https")
+        self.is_web = protocol_of(innermost) in ("http", "https")
         self.home = os.getpid() if protocol_of(innermost) == "memory" else None
         if self.caches:
             self.read_only = "A cache would go on showing the old objects."
@@ -67,21 +73,21 @@ class FsspecStore(Store):
         return self._fs
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        return _FsspecReader(self, self.prefix + checked(key), version)
+        return _FsspecReader(self, checked(key), version)
 
     def folders(self, path: str) -> list[str] | None:
         folder = self.prefix + as_prefix(path)
         try:
-            entries = self.call("ls", folder if self._web else folder[:-1] or folder, detail=True)
+            entries = self.call("ls", folder if self.is_web else folder[:-1] or folder, detail=True)
         except Absent:
             entries = []
         except (_Denied, _Unable):
             return None
         names = (e["name"].strip("/") + "/_" for e in entries if e["type"] == "directory")
-        return folders_of(folder.lstrip("/"), names) or (None if self._web else [])
+        return folders_of(folder.lstrip("/"), names) or (None if self.is_web else [])
 
     def keys(self, path: str = "") -> Iterator[str]:
-        if self._web:
+        if self.is_web:
             return super().keys(path)
         folder = self.prefix + (prefix := as_prefix(path))
         try:
@@ -159,6 +165,12 @@ class FsspecStore(Store):
 
         return retrying(attempt, self.settings)
 
+    def watching(self, key: str) -> AbstractContextManager[None]:
+        """Within it, a login page does not pass for the object `key`."""
+        return (
+            watching(_innermost(self.fs), self.prefix + key, key) if self.is_web else nullcontext()
+        )
+
     def _lock(self, path: str) -> AbstractContextManager[Any]:
         """A blocking file system may have one connection, and a cache must fill a file once."""
         fs = self.fs
@@ -171,6 +183,8 @@ class FsspecStore(Store):
     def _failure(self, error: Exception) -> Exception:
         # fsspec's HTTP file system wraps every failure in FileNotFoundError.
         cause = error.__cause__
+        if isinstance(cause, XrBackendError):
+            return cause
         reason = cause if isinstance(cause, Exception) and _is_network(cause) else error
         status = getattr(reason, "status", None)
         if isinstance(error, _NOT_THERE) and (reason is error or status == 404):
@@ -197,9 +211,9 @@ class _Unable(StoreError):
 class _FsspecReader(RangeReader):
     """fsspec has no conditional read, so the object's details are compared after each range."""
 
-    def __init__(self, store: FsspecStore, path: str, version: Hashable | None) -> None:
+    def __init__(self, store: FsspecStore, key: str, version: Hashable | None) -> None:
         super().__init__(store.settings, version)
-        self._store, self._path = store, path
+        self._store, self._key, self._path = store, key, store.prefix + key
 
     def _get_mark(self) -> Reply:
         if self._store.caches:
@@ -232,7 +246,14 @@ class _FsspecReader(RangeReader):
         """Measures the cached copy, which may differ from the object that `info` describes."""
 
         def request(fs: Any) -> Reply:
-            with fs.open(self._path, "rb") as file:
+            try:
+                file = fs.open(self._path, "rb")
+            except FileNotFoundError:
+                if not self._store.is_web:
+                    raise
+                _innermost(fs).info(self._path)  # a cache takes any failure for a 404
+                raise ConnectionError("The object could not be fetched") from None
+            with file:
                 size = file.seek(0, os.SEEK_END)
                 file.seek(first := min(start, size))
                 return Reply(Mark(size), memoryview(file.read(min(stop, size) - first)), first)
@@ -241,9 +262,10 @@ class _FsspecReader(RangeReader):
 
     def _call(self, what: str | Callable[[Any], Any], **keywords: Any) -> Any:
         try:
-            if isinstance(what, str):
-                return self._store.call(what, self._path, **keywords)
-            return self._store.run(what, self._path)
+            with self._store.watching(self._key):
+                if isinstance(what, str):
+                    return self._store.call(what, self._path, **keywords)
+                return self._store.run(what, self._path)
         except _Denied as error:
             raise forbidden(error.args[0], self._settings) from None
 

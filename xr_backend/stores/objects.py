@@ -13,19 +13,22 @@ from typing import Any, TypeVar
 import obstore
 from obstore import exceptions
 
-from xr_backend.errors import StoreError
+from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.runtime.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.hidden_redirects import check_refusal
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 from xr_backend.stores.mappings import MappingStore
 from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
 from xr_backend.stores.redact import describe, public_url
+from xr_backend.stores.redirects import LedAway, is_html
 from xr_backend.stores.retry import Transient, forbidden, retrying
 
 T = TypeVar("T")
 
 _PAST_END = re.compile(r"416 Range Not|Wanted range starting at")
+_NO_RANGES = re.compile(r"non-partial response|Range request not supported")
 _PART_BYTES = 16 * 2**20  # a longer object is uploaded in parts
 _ONE_REQUEST_BYTES = 5 * 10**9  # S3 takes no more at once, and obstore sets no condition on parts
 _UNSUPPORTED = NotImplementedError, exceptions.NotSupportedError
@@ -62,6 +65,11 @@ class ObjectStore(Store):
 
     def client(self, *, writing: bool = False) -> Any:
         return self._given
+
+    def headers(self) -> dict[str, str]:
+        """Those that the client sends with every request."""
+        given = (self.client().client_options or {}) if self.remote else {}
+        return {k: os.fsdecode(v) for k, v in given.get("default_headers", {}).items()}
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return ObjectReader(self, checked(key), version)
@@ -194,6 +202,8 @@ class ObjectStore(Store):
         def attempt() -> T:
             try:
                 return request()
+            except XrBackendError:
+                raise
             except (exceptions.BaseError, OSError, ValueError, NotImplementedError) as error:
                 failure = self._failure(error)
             raise failure
@@ -208,12 +218,12 @@ class ObjectStore(Store):
             return Absent()
         if isinstance(error, exceptions.PreconditionError | exceptions.AlreadyExistsError):
             return Changed()
+        if _NO_RANGES.search(str(error)):
+            return NoRanges()
         if isinstance(error, _UNSUPPORTED) or "501 Not Implemented" in str(error):
             return _Unable(f"The service cannot do this: {describe(error, self._secrets())}.")
         if _PAST_END.search(str(error)):
             return PastEnd()
-        if "non-partial response" in str(error):
-            return NoRanges()
         problem = describe(error, self._secrets())
         if isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in problem:
             return _Denied(f"{problem}. A public bucket needs storage_options={{'anon': True}}.")
@@ -255,8 +265,15 @@ class ObjectReader(RangeReader):
         if self.mark and self.mark.exact:
             options["if_match"] = self.mark.tag
 
+        refusals: list[str] = []
+
         def request() -> Reply:
-            result = obstore.get(self._store.client(), self._key, options=options)
+            try:
+                result = obstore.get(self._store.client(), self._key, options=options)
+            except (FileNotFoundError, exceptions.PermissionDeniedError) as error:
+                refusals.append(str(error))
+                raise
+            labels = result.attributes
             size, tag = result.meta["size"], result.meta["e_tag"]
             if tag and not tag.startswith("W/"):
                 mark = Mark(size, tag, exact=True)
@@ -269,12 +286,23 @@ class ObjectReader(RangeReader):
             start, stop = result.range
             if len(data := memoryview(result.bytes())) != stop - start:
                 raise Transient(f"The reply has {len(data)} bytes for a range of {stop - start}")
+            page = "html" in labels.get("Content-Type", "") and (not tag or is_html(data))
+            if page and not self._key.endswith((".html", ".htm")):
+                raise LedAway(
+                    "The server sends a web page in place of the object, as one does that wants a "
+                    "login. Check the address and your credentials."
+                )
             return Reply(mark, data, start)
 
         try:
             return self._store.call(request)
+        except Absent as error:
+            failure: Exception = error
         except _Denied as error:
-            raise forbidden(error.args[0], self._settings) from None
+            failure = forbidden(error.args[0], self._settings)
+        if refusals and isinstance(failure, Absent):
+            check_refusal(refusals[-1], self._key, self._store.headers(), self._settings)
+        raise failure
 
 
 def _name(client: Any) -> str:

@@ -61,13 +61,13 @@ def from_url(url: str, options: Options, storage_options: dict[str, Any], writab
         return _through_fsspec(url, options, storage_options, writable)
     if scheme in ("file", "local"):
         return from_path(_file_path(rest), options, writable)
-    if scheme in ("http", "https") and (headers := _headers(storage_options)) is not None:
+    if scheme in ("http", "https") and (given := _web_options(storage_options)) is not None:
         from xr_backend.stores.web import HttpStore
 
         if zipped := _WEB_ZIP.fullmatch(url):
-            holder = HttpStore(zipped[1] + (zipped[3] or ""), headers, options.remote)
+            holder = HttpStore(zipped[1] + (zipped[3] or ""), options.remote, **given)
             return _zip(holder, unquote(zipped[2]), options)
-        return HttpStore(url, headers, options.remote)
+        return HttpStore(url, options.remote, **given)
     if scheme in cloud_options.SERVICES and (
         place := cloud_options.translate(url, storage_options)
     ):
@@ -85,7 +85,7 @@ def from_filesystem(fs: Any, root: str, options: Options, writable: bool) -> Sto
     kind = type(fs).__name__
     if kind == "LocalFileSystem":
         return from_path(fs._strip_protocol(root), options, writable)
-    if kind == "HTTPFileSystem" and _headers(fs.storage_options) is not None:
+    if kind == "HTTPFileSystem" and _web_options(fs.storage_options) is not None:
         return from_url(root, options, fs.storage_options, writable)
     if protocol_of(fs) == "reference":
         from xr_backend.stores.references import ReferenceStore
@@ -127,13 +127,13 @@ def _blocking(storage_options: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _headers(storage_options: dict[str, Any]) -> dict[str, str] | None:
-    """The HTTP headers among the options, or None if there are options that need fsspec."""
+def _web_options(storage_options: dict[str, Any]) -> dict[str, Any] | None:
+    """The options as `HttpStore` takes them, or None if there are some that need fsspec."""
     rest = _blocking(storage_options)
     client = rest.pop("client_kwargs", None) or {}
     headers = {**(client.pop("headers", None) or {}), **(rest.pop("headers", None) or {})}
-    client.pop("trust_env", None)
-    return None if rest or client else headers
+    use_netrc = bool(client.pop("trust_env", False))
+    return None if rest or client else {"headers": headers, "use_netrc": use_netrc}
 
 
 def _zip(holder: Store, key: str, options: Options) -> Store:

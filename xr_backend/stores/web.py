@@ -14,10 +14,12 @@ from xr_backend.errors import StoreError, UnsupportedError
 from xr_backend.runtime import tally
 from xr_backend.runtime.options import Remote
 from xr_backend.stores.base import Absent, Allocate, Changed, Reader, Store, allocate_plain
-from xr_backend.stores.connections import Origin, answer, read_into
+from xr_backend.stores.browsing import Browser
+from xr_backend.stores.connections import answer, read_into
 from xr_backend.stores.keys import as_prefix, checked, folders_of
 from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
 from xr_backend.stores.redact import digest, public_url
+from xr_backend.stores.redirects import LOGIN_REMEDY, SENDS_A_PAGE, LedAway, check_landing, is_html
 from xr_backend.stores.retry import Transient, forbidden
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,19})-(\d{1,19})/(\d{1,19})")
@@ -34,7 +36,9 @@ class HttpStore(Store):
     read_only = "Plain HTTP is read-only."
     has_suffixes = True
 
-    def __init__(self, url: str, headers: Mapping[str, str], settings: Remote) -> None:
+    def __init__(
+        self, url: str, settings: Remote, *, headers: Mapping[str, str], use_netrc: bool
+    ) -> None:
         try:
             parts = parse_url(url)
         except ValueError:
@@ -49,40 +53,41 @@ class HttpStore(Store):
             raise UnsupportedError("A header holds a line break or a control character. Strip it.")
         if parts.auth:
             private |= make_headers(basic_auth=unquote(parts.auth))
-        self.origin = Origin(f"{parts.scheme}://{parts.netloc}", private, settings)
         self._folder = (parts.path or "").rstrip("/") + "/"
         self._query = f"?{parts.query}" if parts.query else ""
-        self.name = self.origin.url + self._folder[:-1]
+        home = f"{parts.scheme}://{parts.netloc}"
+        self.browser = Browser(home, private, self._query, use_netrc, settings)
+        self.name = home + self._folder[:-1]
         self.identity = self.name, digest(self._query, private)
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        return HttpReader(self, self._folder + quote(checked(key)) + self._query, version)
+        return HttpReader(self, key, self._folder + quote(checked(key)) + self._query, version)
 
     def folders(self, path: str) -> list[str] | None:
         """HTTP has no listing, but some servers generate an index page for a folder."""
         folder = self._folder + quote(as_prefix(path))
 
-        def page(response: BaseHTTPResponse) -> str:
+        def page(response: BaseHTTPResponse, _: str | None) -> str:
             if response.status != 200 or "html" not in response.headers.get("Content-Type", ""):
                 return ""
             return str(_read_stream(response, _PAGE_BYTES), "utf-8", "replace")
 
         try:
-            text = self.origin.get(folder + self._query, {}, page)
+            text = self.browser.get(folder + self._query, {}, page)
         except TooLong:
             return None
         tally.add(bytes_read=len(text))
         if not _INDEX_PAGE.search(text):
             return None
-        base = self.origin.url + folder
+        base = self.browser.home + folder
         links = (unquote(urljoin(base, html.unescape(link))) for link in _LINK.findall(text))
         return folders_of(unquote(base), (link + "_" for link in links)) or None
 
 
 class HttpReader(RangeReader):
-    def __init__(self, store: HttpStore, target: str, version: Hashable | None) -> None:
-        super().__init__(store.origin.remote, version)
-        self._store, self._target = store, target
+    def __init__(self, store: HttpStore, key: str, target: str, version: Hashable | None) -> None:
+        super().__init__(store.browser.settings, version)
+        self._store, self._key, self._target = store, key, target
 
     def _get_mark(self) -> Reply:
         """Asks for one byte, since some servers and signed URLs refuse HEAD."""
@@ -122,7 +127,7 @@ class HttpReader(RangeReader):
                 buffers.append((allocate or allocate_plain)(size))
             return buffers[0] if len(buffers[0]) == size else allocate_plain(size)
 
-        def use(response: BaseHTTPResponse) -> Reply:
+        def read(response: BaseHTTPResponse) -> Reply:
             status = response.status
             if status == 206 and span:
                 return _read_part(response, limit, buffer)
@@ -134,7 +139,17 @@ class HttpReader(RangeReader):
                 raise PastEnd
             raise self._refusal(response)
 
-        return self._store.origin.get(self._target, headers, use)
+        def use(response: BaseHTTPResponse, moved_to: str | None) -> Reply:
+            if moved_to is None:
+                return read(response)
+            content_type = response.headers.get("Content-Type", "")
+            check_landing(self._key, moved_to, response.status, content_type)
+            reply = read(response)
+            if reply.start == 0 and is_html(reply.data):
+                raise LedAway.to(moved_to, SENDS_A_PAGE)
+            return reply
+
+        return self._store.browser.get(self._target, headers, use)
 
     def _read_ignored(self, response: BaseHTTPResponse, start: int, stop: int | None) -> Reply:
         """The server sends all of the object. Keep it if it fits in memory, or else the range."""
@@ -163,8 +178,9 @@ class HttpReader(RangeReader):
             return Changed()
         if response.status == 403:
             return forbidden(answer(response), self._settings)
-        remedy = "your credentials" if response.status == 401 else "the URL"
-        return StoreError(f"{answer(response)}. Check {remedy}.")
+        if response.status == 401:
+            return StoreError(f"{answer(response)}. Check your credentials. {LOGIN_REMEDY}")
+        return StoreError(f"{answer(response)}. Check the URL.")
 
 
 def _read_part(response: BaseHTTPResponse, most: int, allocate: Allocate) -> Reply:
