@@ -41,7 +41,7 @@ class WebServer(ThreadingHTTPServer):
     latency = 0.0
     ranges = "all"  # or "ignored", "suffix ignored", "suffix refused", "capped", "no total"
     etags = "strong"  # or "weak", "none"
-    encoding = None  # "gzip" compresses every object; any other is only a label
+    encoding = None  # "gzip" compresses every object; "stored gzip" and others only label it
     chunked = False
     index_pages = False
 
@@ -115,7 +115,7 @@ class _Handler(BaseHTTPRequestHandler):
         if wanted and (wanted != tag or server.etags != "strong"):
             return self.reply(412)
         if server.encoding:
-            headers["Content-Encoding"] = server.encoding
+            headers["Content-Encoding"] = server.encoding.removeprefix("stored ")
             body = gzip.compress(body, mtime=0) if server.encoding == "gzip" else body
         asked = re.fullmatch(r"bytes=(\d*)-(\d*)", self.headers.get("Range", ""))
         first, last = asked.groups() if asked else ("", "")

@@ -1,7 +1,9 @@
 import gc
+import gzip
 import json
 
 import fsspec
+import obstore.store
 import psutil
 import pytest
 
@@ -59,7 +61,8 @@ def test_other_options_are_left_to_fsspec(url, given):
 
 def test_credentials_that_only_fsspec_finds(tmp_path, monkeypatch):
     assert translate("s3://b", {}) is not None
-    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", __file__)
+    (tmp_path / "credentials").touch()
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
     assert translate("s3://b", {}) is None
     assert translate("s3://b", {"anon": True}) is not None
     monkeypatch.setattr(cloud_options, "find_spec", lambda name: None)
@@ -116,6 +119,108 @@ def test_the_region_is_found(web, tmp_path):
     web.fault = elsewhere
     store = opened("s3://b", {"key": "k", "secret": "s", "endpoint_url": web.url})
     assert whole(store, "k") == b"found"
+
+
+@pytest.mark.parametrize("ask", [lambda reader: reader.stat(), lambda reader: reader.read_all(9)])
+def test_a_region_that_needs_opting_in_is_found(web, tmp_path, ask):
+    def elsewhere(request):
+        if "/ap-east-1/" not in request.headers.get("authorization", ""):
+            code = b"<Error><Code>IllegalLocationConstraintException</Code><Message>"
+            return 400, {}, code + b"The ap-east-1 location constraint is incompatible for the"
+
+    write_folder(tmp_path, {f"{tmp_path.name}/k": b"found"})
+    web.fault = elsewhere
+    options = {"key": "k", "secret": "s", "endpoint_url": web.url}
+    ask(reader := opened(f"s3://{tmp_path.name}", options).open("k"))
+    assert reader.size == 5
+
+
+AWS_CONFIG = """
+[default]
+endpoint_url = http://127.0.0.1:1
+[profile lab]
+endpoint_url = http://127.0.0.1:1
+services = local
+[profile plain]
+endpoint_url = http://127.0.0.1:1
+ignore_configured_endpoint_urls = True
+[services local]
+sts =
+  endpoint_url = http://127.0.0.1:9
+s3 =
+  endpoint_url = http://127.0.0.1:2
+"""
+
+
+@pytest.mark.parametrize(
+    ("variables", "port"),
+    [
+        ({}, 1),
+        ({"PROFILE": "lab"}, 2),
+        ({"PROFILE": "lab", "ENDPOINT_URL": "http://127.0.0.1:3"}, 3),
+        ({"ENDPOINT_URL": "http://127.0.0.1:3", "ENDPOINT_URL_S3": "http://127.0.0.1:4"}, 4),
+        ({"PROFILE": "plain"}, None),
+        ({"IGNORE_CONFIGURED_ENDPOINT_URLS": "true", "ENDPOINT_URL": "http://127.0.0.1:3"}, None),
+    ],
+)
+def test_the_configured_endpoint(tmp_path, monkeypatch, variables, port):
+    """No request is made."""
+    (tmp_path / "config").write_text(AWS_CONFIG)
+    for name, value in (variables | {"CONFIG_FILE": str(tmp_path / "config")}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    expected = f"http://127.0.0.1:{port}" if port else "https://s3.us-east-1.amazonaws.com"
+    assert opened("s3://b", {"anon": True})._endpoint() == expected
+
+
+def test_a_profiles_endpoint_and_region_are_used(web, tmp_path, monkeypatch):
+    config = f"[default]\nendpoint_url = {web.url}\nregion = lab-1\n"
+    write_folder(tmp_path, {"b/k": b"1", "config": config.encode()})
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    store = opened("s3://b", {"key": "k", "secret": "s"})
+    assert store._endpoint() == web.url
+    assert whole(store, "k") == b"1"
+    assert "/lab-1/" in web.requests[0].headers["authorization"]
+    for text in ("secret hunter2", "[default]\nservices = none"):
+        (tmp_path / "config").write_text(text)
+        with pytest.raises(StoreError, match="endpoint_url") as caught:
+            opened("s3://b", {"anon": True})
+        assert "hunter2" not in repr([caught.value, caught.value.__context__])
+
+
+@pytest.mark.parametrize("protocol", ["gs", "http"])
+def test_objects_that_google_keeps_gzipped(web, tmp_path, protocol):
+    data = bytes(range(100)) * 100
+    write_folder(tmp_path, {"b/k": gzip.compress(data)})
+
+    def transcode(request):
+        web.chunked = "gzip" not in request.headers.get("accept-encoding", "")
+        headers = {"ETag": 'W/"1"', "Last-Modified": "Thu, 01 Jan 2026 00:00:00 GMT"}
+        return (200, headers, data) if web.chunked else None
+
+    web.fault, web.encoding = transcode, "stored gzip"
+    options = {"token": "anon", "endpoint_url": web.url}
+    store = opened("gs://b", options) if protocol == "gs" else opened(f"{web.url}/b")
+    assert whole(store, "k") == data
+    assert store.open("k").read_tail(7) == data[-7:]
+    assert [store.open("k").read(at, at + 5) for at in (5, 9005)] == [data[5:10]] * 2
+    assert store.open("k").read_all(len(data) - 1) is None
+    plain = {"skip_signature": True, "client_options": {"allow_http": True}}
+    with pytest.raises(StoreError, match="gs:// or https://"):
+        whole(opened(obstore.store.GCSStore("b", base_url=web.url, **plain)), "k")
+
+
+@pytest.mark.parametrize("protocol", ["s3", "http"])
+def test_a_socks_proxy_is_refused(web, monkeypatch, protocol):
+    monkeypatch.setenv("http_proxy", web.url.replace("http://", "socks5h://me:hunter2@"))
+    options = {"anon": True, "endpoint_url": web.url}
+    given = ("s3://b", options) if protocol == "s3" else (web.url,)
+    with monkeypatch.context() as patch:
+        patch.delenv("no_proxy")
+        patch.delenv("NO_PROXY")
+        with pytest.raises(UnsupportedError, match="http_proxy names a socks5h proxy"):
+            opened(*given).get("k")
+    assert web.connections == 0
+    assert opened(*given).get("k") is None
 
 
 def test_forbidden_is_not_absent_unless_declared(web):

@@ -5,9 +5,13 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from importlib.util import find_spec
 from typing import Any
+
+from xr_backend.errors import UnsupportedError
+from xr_backend.stores import aws_config, credentials
 
 SERVICES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs"} | dict.fromkeys(
     ("az", "abfs", "abfss"), "azure"
@@ -49,11 +53,6 @@ _CONNECTION_STRING = {
 }
 _USUAL = re.compile(r"DefaultEndpointsProtocol=https?|EndpointSuffix=core\.windows\.net|")
 _IRRELEVANT = {"asynchronous", "skip_instance_cache", "use_listings_cache"}
-_CREDENTIALS = {"skip_signature", "access_key_id", "account_key", "sas_key", "client_secret"} | {
-    "service_account",
-    "service_account_key",
-    "application_credentials",
-}
 
 
 @dataclass(frozen=True, repr=False)
@@ -65,6 +64,12 @@ class Bucket:
 
 def translate(url: str, storage_options: dict[str, Any]) -> tuple[Bucket, str] | None:
     """The bucket and the path in it, or None if only fsspec understands what was given."""
+    found = parse(url, storage_options)
+    return None if found is None or _fsspec_knows_more(found[0]) else found
+
+
+def parse(url: str, storage_options: dict[str, Any]) -> tuple[Bucket, str] | None:
+    """The bucket and the path in it, or None if an option has no counterpart in obstore."""
     scheme, _, rest = url.partition("://")
     service = SERVICES[scheme.lower()]
     name, _, path = rest.partition("/")
@@ -76,15 +81,29 @@ def translate(url: str, storage_options: dict[str, Any]) -> tuple[Bucket, str] |
             return None
     if "@" in name:
         return None
-    for option, value in _flat(_configured(service) | storage_options).items():
+    given = _config(service, storage_options)
+    defaults = _config(service, _configured(service), without=storage_options)
+    if given is None or defaults is None:
+        return None
+    if credentials.are_whole(service, given):
+        defaults = {k: v for k, v in defaults.items() if k not in credentials.CREDENTIALS[service]}
+    config |= defaults | given
+    if service == "s3" and "endpoint" not in config:
+        config = aws_config.configured() | config
+    return Bucket(service, name, config), path.strip("/")
+
+
+def _config(
+    service: str, options: dict[str, Any], without: Container[str] = ()
+) -> dict[str, Any] | None:
+    config: dict[str, Any] = {}
+    for option, value in _flat({k: v for k, v in options.items() if k not in without}).items():
         if value is None or option in _IRRELEVANT:
             continue
-        if (settings := _settings(service, option, value)) is None:
+        if (entries := _entries(service, option, value)) is None:
             return None
-        config |= settings
-    if not any(config.get(name) for name in _CREDENTIALS) and _fsspec_knows_more(service):
-        return None
-    return Bucket(service, name, config), path.strip("/")
+        config |= entries
+    return config
 
 
 def _configured(service: str) -> dict[str, Any]:
@@ -101,7 +120,7 @@ def _flat(options: dict[str, Any]) -> dict[str, Any]:
     return {f"client_kwargs.{name}": value for name, value in nested.items()} | flat
 
 
-def _settings(service: str, option: str, value: Any) -> dict[str, Any] | None:
+def _entries(service: str, option: str, value: Any) -> dict[str, Any] | None:
     if (service, option) == ("gcs", "token"):
         return _google_token(value)
     if (service, option) == ("azure", "connection_string"):
@@ -123,19 +142,27 @@ def _google_token(token: Any) -> dict[str, Any] | None:
     return None
 
 
-def _fsspec_knows_more(service: str) -> bool:
+def _fsspec_knows_more(bucket: Bucket) -> bool:
     """Whether fsspec would find credentials, or go without, where obstore would fail."""
-    if find_spec(PACKAGES[service]) is None:
+    service, config = bucket.service, bucket.config
+    if config.get("skip_signature"):
         return False
+    installed = find_spec(PACKAGES[service]) is not None
+    if service == "gcs" and (kind := credentials.foreign_google_type(config)):
+        if not installed:
+            raise UnsupportedError(
+                f"Google credentials of the type {kind!r} need gcsfs: pip install gcsfs. A public "
+                "bucket needs only storage_options={'token': 'anon'}."
+            )
+        return True
+    if not installed:
+        return False
+    if credentials.given(service, config):
+        return service == "gcs" and credentials.google_rival(config) is not None
     if service == "gcs":
         return "GOOGLE_APPLICATION_CREDENTIALS" not in os.environ
     if service == "azure":
         return "AZURE_STORAGE_ACCOUNT_KEY" not in os.environ
     if "AWS_ACCESS_KEY_ID" in os.environ:
         return False
-    files = {
-        "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials",
-        "AWS_CONFIG_FILE": "~/.aws/config",
-    }
-    paths = (os.path.expanduser(os.environ.get(name, usual)) for name, usual in files.items())
-    return "AWS_PROFILE" in os.environ or any(map(os.path.isfile, paths))
+    return "AWS_PROFILE" in os.environ or any(map(os.path.isfile, aws_config.paths()))

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import gzip
+import io
 import os
 import re
 import sys
 import uuid
+import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -20,7 +23,16 @@ from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Sto
 from xr_backend.stores.hidden_redirects import check_refusal
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 from xr_backend.stores.mappings import MappingStore
-from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
+from xr_backend.stores.ranged import (
+    MAX_GAP,
+    Mark,
+    NoRanges,
+    PastEnd,
+    RangeReader,
+    Reply,
+    TooLong,
+    read_stream,
+)
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.redirects import LedAway, is_html
 from xr_backend.stores.retry import Transient, forbidden, retrying
@@ -52,6 +64,7 @@ class ObjectStore(Store):
         self.home = None if self.remote else os.getpid()
         self.max_gap = MAX_GAP if self.remote else 0
         self.has_suffixes = kind != "AzureStore"
+        self.transcodes = kind == "GCSStore"  # whether Content-Encoding: gzip is to be undone
         self._lists = kind != "HTTPStore"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
@@ -167,7 +180,7 @@ class ObjectStore(Store):
             except exceptions.GenericError as error:
                 # obstore does not try again if the put may have landed. Our callers allow for that.
                 if "error sending request" in str(error):
-                    raise Transient(describe(error, self._secrets())) from None
+                    raise Transient(self._problem(error)) from None
                 raise
 
         done = self.call(request)
@@ -210,6 +223,9 @@ class ObjectStore(Store):
 
         return retrying(attempt, self.settings)
 
+    def _problem(self, error: Exception) -> str:
+        return describe(error, self._secrets())
+
     def _secrets(self) -> Any:
         return [getattr(self._given, name, None) for name in ("config", "client_options", "url")]
 
@@ -221,10 +237,15 @@ class ObjectStore(Store):
         if _NO_RANGES.search(str(error)):
             return NoRanges()
         if isinstance(error, _UNSUPPORTED) or "501 Not Implemented" in str(error):
-            return _Unable(f"The service cannot do this: {describe(error, self._secrets())}.")
+            return _Unable(f"The service cannot do this: {self._problem(error)}.")
         if _PAST_END.search(str(error)):
             return PastEnd()
-        problem = describe(error, self._secrets())
+        problem = self._problem(error)
+        if "Content-Length Header missing" in problem:
+            return StoreError(
+                f"{problem}. obstore cannot read what a server compresses or inflates on the way, "
+                "as Google does with Content-Encoding: gzip. Open it by its gs:// or https:// URL."
+            )
         if isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in problem:
             return _Denied(f"{problem}. A public bucket needs storage_options={{'anon': True}}.")
         return StoreError(
@@ -273,26 +294,7 @@ class ObjectReader(RangeReader):
             except (FileNotFoundError, exceptions.PermissionDeniedError) as error:
                 refusals.append(str(error))
                 raise
-            labels = result.attributes
-            size, tag = result.meta["size"], result.meta["e_tag"]
-            if tag and not tag.startswith("W/"):
-                mark = Mark(size, tag, exact=True)
-            else:
-                mark = Mark(size, (tag, result.meta["last_modified"]))
-            if limit is not None and size > limit:
-                raise TooLong(size)
-            if "head" in options:
-                return Reply(mark)
-            start, stop = result.range
-            if len(data := memoryview(result.bytes())) != stop - start:
-                raise Transient(f"The reply has {len(data)} bytes for a range of {stop - start}")
-            page = "html" in labels.get("Content-Type", "") and (not tag or is_html(data))
-            if page and not self._key.endswith((".html", ".htm")):
-                raise LedAway(
-                    "The server sends a web page in place of the object, as one does that wants a "
-                    "login. Check the address and your credentials."
-                )
-            return Reply(mark, data, start)
+            return self._reply(result, limit, head="head" in options)
 
         try:
             return self._store.call(request)
@@ -303,6 +305,41 @@ class ObjectReader(RangeReader):
         if refusals and isinstance(failure, Absent):
             check_refusal(refusals[-1], self._key, self._store.headers(), self._settings)
         raise failure
+
+    def _reply(self, result: Any, limit: int | None, *, head: bool) -> Reply:
+        """`limit` is None unless the whole object was asked for."""
+        meta, labels, (start, stop) = result.meta, result.attributes, result.range
+        size, etag = meta["size"], meta["e_tag"]
+        if self._store.transcodes and labels.get("Content-Encoding") == "gzip":
+            if limit is None:
+                raise NoRanges
+            if size > max(limit, self._settings.memory_bytes):
+                raise TooLong(size)
+            data = _inflate(result.bytes(), limit)
+            return Reply(Mark(len(data), etag), data)
+        exact = bool(etag) and not etag.startswith("W/")
+        mark = Mark(size, etag if exact else (etag, meta["last_modified"]), exact)
+        if limit is not None and size > limit:
+            raise TooLong(size)
+        if head:
+            return Reply(mark)
+        if len(data := memoryview(result.bytes())) != stop - start:
+            raise Transient(f"The reply has {len(data)} bytes for a range of {stop - start}")
+        # A bucket may label an object wrongly, but never sends one without an ETag.
+        page = "html" in labels.get("Content-Type", "") and (not etag or is_html(data))
+        if page and not self._key.endswith((".html", ".htm")):
+            raise LedAway(
+                "The server sends a web page in place of the object, as one does that wants a "
+                "login. Check the address and your credentials."
+            )
+        return Reply(mark, data, start)
+
+
+def _inflate(packed: Any, limit: int) -> memoryview:
+    try:
+        return read_stream(gzip.GzipFile(fileobj=io.BytesIO(packed)).read, limit)
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise StoreError("The object is not valid gzip. Correct its Content-Encoding.") from None
 
 
 def _name(client: Any) -> str:

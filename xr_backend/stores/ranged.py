@@ -17,6 +17,7 @@ MAX_GAP = 256 * 2**10
 """`Store.max_gap` where a request takes tens of milliseconds and many are in flight."""
 
 NOTHING = memoryview(b"")
+STEP = 2**20  # the bytes that are taken from a stream at once
 
 
 class Mark(NamedTuple):
@@ -43,6 +44,16 @@ class NoRanges(Exception):
 
 class TooLong(Exception):
     """The object is over the limit. The argument is its size, or as much of it as was seen."""
+
+
+def read_stream(read: Callable[[int], bytes], limit: int) -> memoryview:
+    """All that `read` gives, or `TooLong` soon after that passes the limit."""
+    data = bytearray()
+    while part := read(STEP):
+        data += part
+        if len(data) > limit:
+            raise TooLong(len(data))
+    return memoryview(data)
 
 
 class RangeReader(Reader):
@@ -125,7 +136,10 @@ class RangeReader(Reader):
                 self._get_range, start, stop, allocate, lent=stop - start if allocate else -1
             )
         except PastEnd:
-            if start < self._length():
+            size = self._length()
+            if (content := self._content) is not None:  # the range was taken of encoded bytes
+                return content[start:stop]
+            if start < size:
                 raise Changed() from None
             return NOTHING
         data = reply.data[start - reply.start : stop - reply.start]

@@ -26,8 +26,14 @@ def digest(*values: Any) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()[:32]
 
 
-def describe(error: BaseException, *settings: Any) -> str:
-    """One printable line on another library's error, without the secrets among the settings.
+def cloud_variables() -> dict[str, str]:
+    """The part of the environment that obstore reads when it makes a client."""
+    prefixes = ("AWS_", "AZURE_", "GOOGLE_")
+    return {name: os.environ[name] for name in sorted(os.environ) if name.startswith(prefixes)}
+
+
+def describe(error: BaseException, *holders: Any) -> str:
+    """One printable line on another library's error, without the secrets in any of `holders`.
 
     Raise it outside the `except` block, so that the original does not stay attached.
     """
@@ -35,8 +41,8 @@ def describe(error: BaseException, *settings: Any) -> str:
     # An error document may quote the signed request, so only its code is kept.
     code = re.search(r"<Code>([\w.]+)</Code>", text)
     text = re.split(r"<\?xml|<Error|<!DOCTYPE|<html", text)[0] + (code[1] if code else "")
-    cloud = {k: v for k, v in os.environ.items() if k.startswith(("AWS_", "AZURE_", "GOOGLE_"))}
-    secrets = {form for s in _secrets([cloud, *settings]) for form in (s, quote(s, ""), unquote(s))}
+    known = _secrets([cloud_variables(), *holders])
+    secrets = {form for s in known for form in (s, quote(s, ""), unquote(s))}
     text = public_url(text)
     for secret in sorted(secrets, key=len, reverse=True):
         if len(secret) > 3:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 import re
 from collections.abc import Hashable, Mapping
+from functools import partial
 from urllib.parse import quote, unquote, urljoin
 
 from urllib3 import BaseHTTPResponse
@@ -17,7 +18,17 @@ from xr_backend.stores.base import Absent, Allocate, Changed, Reader, Store, all
 from xr_backend.stores.browsing import Browser
 from xr_backend.stores.connections import answer, read_into
 from xr_backend.stores.keys import as_prefix, checked, folders_of
-from xr_backend.stores.ranged import MAX_GAP, Mark, NoRanges, PastEnd, RangeReader, Reply, TooLong
+from xr_backend.stores.ranged import (
+    MAX_GAP,
+    STEP,
+    Mark,
+    NoRanges,
+    PastEnd,
+    RangeReader,
+    Reply,
+    TooLong,
+    read_stream,
+)
 from xr_backend.stores.redact import digest, public_url
 from xr_backend.stores.redirects import LOGIN_REMEDY, SENDS_A_PAGE, LedAway, check_landing, is_html
 from xr_backend.stores.retry import Transient, forbidden
@@ -27,7 +38,6 @@ _ENCODINGS = re.compile(r"\b(?:gzip|deflate|br|zstd|compress)\b")
 _INDEX_PAGE = re.compile(r"<title>\s*(?:Index of|Directory listing)", re.I)
 _LINK = re.compile(r"""<a\s[^<>]*?href=["']([^"'?#<>\[\]]+/)["']""", re.I)
 _PAGE_BYTES = 16 * 2**20
-_STEP = 2**20
 
 
 class HttpStore(Store):
@@ -70,7 +80,7 @@ class HttpStore(Store):
         def page(response: BaseHTTPResponse, _: str | None) -> str:
             if response.status != 200 or "html" not in response.headers.get("Content-Type", ""):
                 return ""
-            return str(_read_stream(response, _PAGE_BYTES), "utf-8", "replace")
+            return str(_read_decoded(response, _PAGE_BYTES), "utf-8", "replace")
 
         try:
             text = self.browser.get(folder + self._query, {}, page)
@@ -165,8 +175,8 @@ class HttpReader(RangeReader):
             if size is None:
                 raise NoRanges from None
         start, stop, _ = slice(start, stop).indices(size)
-        skipped = allocate_plain(_STEP)
-        for at in range(0, start, _STEP):
+        skipped = allocate_plain(STEP)
+        for at in range(0, start, STEP):
             read_into(response, skipped[: start - at])
         read_into(response, data := allocate_plain(stop - start))
         return Reply(_mark(response, size), data, start)
@@ -201,7 +211,7 @@ def _read_part(response: BaseHTTPResponse, most: int, allocate: Allocate) -> Rep
 
 def _read_whole(response: BaseHTTPResponse, limit: int, allocate: Allocate) -> Reply:
     if (size := _length(response)) is None:
-        data = _read_stream(response, limit)
+        data = _read_decoded(response, limit)
     elif size > limit:
         raise TooLong(size)
     else:
@@ -209,7 +219,7 @@ def _read_whole(response: BaseHTTPResponse, limit: int, allocate: Allocate) -> R
     return Reply(_mark(response, len(data)), data)
 
 
-def _read_stream(response: BaseHTTPResponse, limit: int) -> memoryview:
+def _read_decoded(response: BaseHTTPResponse, limit: int) -> memoryview:
     """A body of unknown length, with its Content-Encoding undone."""
     encoding = _encoding(response)
     if encoding and not {e.strip() for e in encoding.split(",")} <= {*response.CONTENT_DECODERS}:
@@ -217,12 +227,7 @@ def _read_stream(response: BaseHTTPResponse, limit: int) -> memoryview:
             f"The server sends Content-Encoding {encoding!r}, which urllib3 cannot undo here. "
             "Install urllib3[brotli,zstd], or serve the object as it is."
         )
-    data = bytearray()
-    while part := response.read(_STEP, decode_content=bool(encoding)):
-        data += part
-        if len(data) > limit:
-            raise TooLong(len(data))
-    return memoryview(data)
+    return read_stream(partial(response.read, decode_content=bool(encoding)), limit)
 
 
 def _encoding(response: BaseHTTPResponse) -> str:

@@ -1,0 +1,99 @@
+"""Make obstore sign in with the credentials that were given, and with those alone.
+
+It starts from the environment's variables, and cannot be told to forget one.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+from xr_backend.errors import UnsupportedError
+
+CREDENTIALS = {
+    "s3": {"access_key_id", "secret_access_key", "session_token"},
+    "gcs": {"service_account_key", "application_credentials"},
+    "azure": {"account_key", "sas_key", "client_secret"},
+}
+"""The entries of a bucket's config that say who is asking."""
+
+_AZURE_TYPES = {
+    "account_key": "access_key",
+    "sas_key": "sas_token",
+    "client_secret": "client_secret",
+}
+_GOOGLE_TYPES = ("service_account", "authorized_user")
+_GOOGLE_RIVALS = (  # these outrank a credentials file
+    "GOOGLE_BEARER_TOKEN",
+    "GOOGLE_SERVICE_ACCOUNT",
+    "GOOGLE_SERVICE_ACCOUNT_PATH",
+    "GOOGLE_SERVICE_ACCOUNT_KEY",
+    "SERVICE_ACCOUNT",
+)
+
+
+def given(service: str, config: dict[str, Any]) -> set[str]:
+    return {name for name in CREDENTIALS[service] if config.get(name)}
+
+
+def are_whole(service: str, config: dict[str, Any]) -> bool:
+    """Whether the config's credentials need no others."""
+    names = given(service, config)
+    return names >= {"access_key_id", "secret_access_key"} if service == "s3" else bool(names)
+
+
+def client_arguments(service: str, config: dict[str, Any]) -> dict[str, Any]:
+    """The `config` and, if one is needed, the `credential_provider` for obstore's store."""
+    if config.get("skip_signature"):
+        # Without a provider, Google's default credentials file is parsed even so.
+        unused = _provider(token="") if service == "gcs" else {}
+        return {"config": config} | unused
+    if not (names := given(service, config)):
+        return {"config": config}
+    config = config | {"skip_signature": False}
+    if service == "azure":
+        kind = next(kind for name, kind in _AZURE_TYPES.items() if name in names)
+        return {"config": config | {"credential_type": kind}}
+    if service == "gcs":
+        if rival := google_rival(config):
+            raise UnsupportedError(
+                f"obstore would use {rival} in place of the 'token' in storage_options. Unset "
+                "that variable, or install gcsfs."
+            )
+        return {"config": config}
+    if not are_whole(service, config):
+        raise UnsupportedError(
+            "storage_options hold only part of an S3 credential, and the rest is not taken from "
+            "the environment. Give 'key' and 'secret' together, with their 'token' if any."
+        )
+    keys = {name: config[name] for name in ("access_key_id", "secret_access_key")}
+    return {"config": config} | _provider(**keys, token=config.get("session_token") or None)
+
+
+def google_rival(config: dict[str, Any]) -> str | None:
+    """A variable that obstore would prefer to the credentials in the config."""
+    replaced = "GOOGLE_SERVICE_ACCOUNT_KEY" if config.get("service_account_key") else None
+    return next((name for name in _GOOGLE_RIVALS if name in os.environ and name != replaced), None)
+
+
+def foreign_google_type(config: dict[str, Any]) -> str | None:
+    """The type of the credentials file that obstore would read, if it cannot use that type."""
+    if config.get("skip_signature") or config.get("service_account_key") or google_rival({}):
+        return None
+    folder = os.getenv("APPDATA", "") if os.name == "nt" else os.path.expanduser("~/.config")
+    path = (
+        config.get("application_credentials")
+        or os.getenv("GOOGLE_APPLICATION_CREDENTIALS")
+        or os.path.join(folder, "gcloud", "application_default_credentials.json")
+    )
+    try:
+        with open(path, "rb") as file:
+            kind = json.load(file)["type"]
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+    return None if kind in _GOOGLE_TYPES else str(kind)
+
+
+def _provider(**credential: Any) -> dict[str, Any]:
+    return {"credential_provider": lambda: credential | {"expires_at": None}}
