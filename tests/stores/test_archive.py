@@ -1,3 +1,4 @@
+import pickle
 import random
 import zipfile
 
@@ -6,7 +7,7 @@ import pytest
 from tests.stores.kinds import opened, whole, write_zip
 from xr_backend.errors import CorruptDataError, LimitError, UnsupportedError, XrBackendError
 from xr_backend.runtime.options import Limits, Options
-from xr_backend.stores.base import Absent
+from xr_backend.stores.base import Absent, Changed
 from xr_backend.stores.resolve import open_store
 
 OBJECTS = {"zarr.json": b"{}", "g/zarr.json": b"[]", "g/c/0": bytes(range(200))}
@@ -57,6 +58,49 @@ def test_a_damaged_name_cannot_stand_for_another_entry(tmp_path):
     (tmp_path / "a.zip").write_bytes(b"g/c/0".join(data.rsplit(b"g/c/1", 1)))
     with pytest.raises(CorruptDataError, match="damaged"):
         whole(opened(tmp_path / "a.zip"), "g/c/0")
+
+
+@pytest.mark.parametrize("protocol", ["http", "s3"])
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_an_entry_on_a_server_costs_one_request(web, tmp_path, protocol, compression):
+    objects = OBJECTS | {f"g/c/{n}": bytes([n]) * 900 for n in range(1, 6)}
+    (tmp_path / "b").mkdir()
+    write_zip(tmp_path / "b/a.zip", objects, compression)
+    bucket = "s3://b/a.zip", {"anon": True, "endpoint_url": web.url}
+    pickled = pickle.dumps(opened(*bucket) if protocol == "s3" else opened(f"{web.url}/b/a.zip"))
+    pickle.loads(pickled).get("zarr.json")
+    web.requests.clear()
+    assert {key: pickle.loads(pickled).get(key) for key in objects} == objects
+    assert pickle.loads(pickled).get("g/c/9") is None
+    assert len(web.requests) == len(objects) + 1
+
+
+def test_entries_far_from_their_header(web, tmp_path):
+    data = random.Random(0).randbytes(300_000)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as file:
+        file.writestr("shard", data)
+        (padded := zipfile.ZipInfo("padded")).extra = b"\xff\xff\x00\x10" + bytes(4096)
+        file.writestr(padded, b"aligned")
+        padded.extra = b""  # only its own header has the padding
+    store = opened(f"{web.url}/a.zip")
+    assert whole(store, "padded") == b"aligned"
+    assert store.open("shard").read_tail(9) == data[-9:]
+    assert sum(request.sent for request in web.requests) < 2000
+
+
+@pytest.mark.parametrize("etags", ["strong", "none"])
+@pytest.mark.parametrize("ask", [lambda reader: reader.stat(), lambda reader: reader.read(0, 9)])
+def test_a_zip_file_that_is_replaced_on_its_server(web, tmp_path, etags, ask):
+    web.etags = etags
+    write_zip(tmp_path / "a.zip", OBJECTS)
+    store = opened(f"{web.url}/a.zip")
+    assert store.get("g/c/1") is None
+    write_zip(tmp_path / "a.zip", {"g/c/1": b"added"} | OBJECTS)
+    assert store.get("g/c/1") == b"added"
+    write_zip(tmp_path / "a.zip", OBJECTS | {"g/c/0": b"new"})
+    with pytest.raises(Changed):
+        ask(store.open("g/c/0"))
+    assert store.get("g/c/0") == b"new"
 
 
 def test_refusals(tmp_path):

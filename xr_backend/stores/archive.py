@@ -2,30 +2,57 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import struct
 import threading
+import uuid
 import zipfile
 import zlib
 from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 from xr_backend.errors import CorruptDataError, NotFoundError, UnsupportedError
 from xr_backend.runtime.options import Limits
-from xr_backend.stores.base import Absent, Allocate, Changed, Reader, SizedReader, Store
+from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, Reader, SizedReader, Store
 from xr_backend.stores.keys import METADATA, as_prefix, checked, folders_of, inside, is_safe
+from xr_backend.stores.locks import thread_lock
 
 _HEADER = struct.Struct("<4s22xHH")  # an entry's signature, and the lengths of its name and extras
+_EXTRA_BYTES = 512  # by how much a header's extras are taken to outgrow the directory's
 _REMEDY = "Copy or make the zip file again."
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Directory:
     mark: Hashable
+    version: Hashable | None
     entries: dict[str, zipfile.ZipInfo]
     top: str = ""  # the zipped folder that `entries` lie in, which a path may also name
     starts: dict[str, int] = field(default_factory=dict)  # where data starts, once it is known
+    doubted: bool = False  # whether a reply has shown another version of the zip file
+
+    def find(self, key: str) -> str | None:
+        return next((n for n in (key, key.removeprefix(self.top)) if n in self.entries), None)
+
+
+@dataclass
+class _Memory:
+    """What a store has learned. Its copies in one process share it, so that a worker does not
+    fetch the directory again for each task."""
+
+    token: str
+    directory: _Directory | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _shared_memory, (self.token,)
+
+
+@functools.lru_cache(16)
+def _shared_memory(token: str) -> _Memory:
+    return _Memory(token)
 
 
 class ZipStore(Store):
@@ -37,21 +64,17 @@ class ZipStore(Store):
         self._holder, self._key, self._limits = holder, key, limits
         self.name, self.identity = f"{holder.name.rstrip('/')}/{key}", (holder.identity, key)
         self.remote, self.max_gap = holder.remote, holder.max_gap
-        self._known: _Directory | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_known": None}
+        self._memory = _Memory(uuid.uuid4().hex)
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        checked(key)
-        archive, directory = self._open_archive()
+        archive, directory = self._open_archive(checked(key))
         try:
-            if version is not None and version != archive.version:
+            if version is not None and version != directory.version:
                 raise Changed()
-            key = key if key in directory.entries else key.removeprefix(directory.top)
-            if key not in directory.entries:
+            if (name := directory.find(key)) is None:
                 raise Absent(key)
-            return _EntryReader(archive, directory, key, self._limits)
+            reach = self.max_gap if self.remote else -1
+            return _EntryReader(archive, directory, name, self._limits, reach)
         except BaseException:
             archive.close()
             raise
@@ -68,14 +91,20 @@ class ZipStore(Store):
                 break
         return iter(found)
 
-    def _open_archive(self) -> tuple[Reader, _Directory]:
+    def _open_archive(self, key: str = "") -> tuple[Reader, _Directory]:
+        """A server is not asked beforehand about an entry that is known: its reply will tell."""
+        memory = self._memory
+        if self.remote and (known := memory.directory) and not known.doubted and known.find(key):
+            return self._holder.open(self._key, known.mark), known
         try:
             archive = self._holder.open(self._key)
             archive.stat()
         except Absent:
             raise NotFoundError(f"{self.name!r} does not exist.") from None
-        if (known := self._known) is None or known.mark != archive.mark:
-            known = self._known = _Directory(archive.mark, *self._list(archive))
+        with thread_lock(memory.token):
+            if (known := memory.directory) is None or known.mark != archive.mark:
+                known = memory.directory = _Directory(archive.mark, None, *self._list(archive))
+            known.version, known.doubted = archive.version, False
         return archive, known
 
     def _list(self, archive: Reader) -> tuple[dict[str, zipfile.ZipInfo], str]:
@@ -96,15 +125,15 @@ class ZipStore(Store):
 
 
 class _EntryReader(SizedReader):
-    def __init__(self, archive: Reader, directory: _Directory, key: str, limits: Limits) -> None:
-        self._archive, self._starts, self._key, self._limits = (
-            archive,
-            directory.starts,
-            key,
-            limits,
-        )
+    """An entry's header comes in the same request as data that starts within `reach` of it."""
+
+    def __init__(
+        self, archive: Reader, directory: _Directory, key: str, limits: Limits, reach: int
+    ) -> None:
+        self._archive, self._directory, self._key = archive, directory, key
+        self._limits, self._reach = limits, reach
         self._info = info = directory.entries[key]
-        self.size, self.version, self.mark = info.file_size, archive.version, archive.mark
+        self.size, self.version, self.mark = info.file_size, directory.version, directory.mark
         self._inflated: memoryview | None = None
         self._lock = threading.Lock()
         if info.flag_bits & 1 or info.compress_type not in (0, zipfile.ZIP_DEFLATED):
@@ -115,7 +144,7 @@ class _EntryReader(SizedReader):
 
     def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
         if start >= (stop := min(stop, self.size)):
-            return memoryview(b"")
+            return NOTHING
         if self._info.compress_type == zipfile.ZIP_DEFLATED:
             with self._lock:
                 if self._inflated is None:
@@ -124,27 +153,50 @@ class _EntryReader(SizedReader):
         data = self._stored(start, stop, allocate)
         return self._verified(data) if len(data) == self.size else data
 
+    def stat(self) -> None:
+        with self._noticing_change():
+            self._archive.stat()
+
     def close(self) -> None:
         self._archive.close()
 
     def _stored(self, start: int, stop: int, allocate: Allocate | None) -> memoryview:
-        if (first := self._starts.get(self._key)) is None:
-            first = self._starts[self._key] = self._find_start()
         if stop > self._info.compress_size:
             raise self._damaged()
-        data = self._archive.read(first + start, first + stop, allocate)
+        with self._noticing_change():
+            if (first := self._directory.starts.get(self._key)) is None:
+                near = start <= self._reach
+                first, data = self._find_start(stop if near else 0)
+                self._directory.starts[self._key] = first
+                if near and len(data) >= stop:
+                    return data[start:stop]
+            data = self._archive.read(first + start, first + stop, allocate)
         if len(data) != stop - start:
             raise self._damaged()
         return data
 
-    def _find_start(self) -> int:
-        """The directory has no checksum, so the entry's own header must confirm its name."""
+    def _find_start(self, wanted: int) -> tuple[int, memoryview]:
+        """Where the data starts and, as a rule, its first `wanted` bytes.
+
+        The directory has no checksum, so the entry's own header must confirm its name.
+        """
         info, at = self._info, self._info.header_offset
         name = info.orig_filename.encode("utf-8" if info.flag_bits & 0x800 else "cp437")
-        header = self._archive.read(at, at + _HEADER.size + len(name)) if at >= 0 else b""
-        if header[:4] != b"PK\3\4" or header[_HEADER.size :] != name:
+        named = _HEADER.size + len(name)
+        more = wanted and len(info.extra) + _EXTRA_BYTES + wanted
+        data = self._archive.read(at, at + named + more) if at >= 0 else NOTHING
+        if data[:4] != b"PK\3\4" or data[_HEADER.size : named] != name:
             raise self._damaged()
-        return at + _HEADER.size + sum(_HEADER.unpack_from(header)[1:])
+        length = _HEADER.size + sum(_HEADER.unpack_from(data)[1:])
+        return at + length, data[length:]
+
+    @contextmanager
+    def _noticing_change(self) -> Iterator[None]:
+        try:
+            yield
+        except Changed:
+            self._directory.doubted = True
+            raise
 
     def _inflate(self) -> memoryview:
         largest = max(self.size, self._info.compress_size)

@@ -24,6 +24,8 @@ Parts = Iterable[bytes | bytearray | memoryview]
 
 _FLUSHED_AT_ONCE = 16  # a file system commits them together
 
+NOTHING = memoryview(b"")
+
 UNTOLD = "untold"
 """The tag of every object in a store that cannot tell its versions apart."""
 

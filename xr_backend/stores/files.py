@@ -10,8 +10,7 @@ from contextlib import suppress
 from stat import S_ISREG
 
 from xr_backend.errors import StoreError
-from xr_backend.runtime import tally
-from xr_backend.stores.base import Absent, Allocate, Changed, SizedReader, allocate_plain
+from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, SizedReader, allocate_plain
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. It does nothing to a regular file.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
@@ -52,7 +51,7 @@ class FileReader(SizedReader):
     def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
         stop = min(stop, self.size)
         if start >= stop:
-            return memoryview(b"")
+            return NOTHING
         try:
             data = self._fetch(start, stop, allocate)
             if len(data) < stop - start or self._rewritten():

@@ -9,14 +9,12 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from xr_backend.errors import StoreError
-from xr_backend.runtime import tally
 from xr_backend.runtime.options import Remote
-from xr_backend.stores.base import Absent, Allocate, Changed, Reader
+from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, Reader
 
 MAX_GAP = 256 * 2**10
 """`Store.max_gap` where a request takes tens of milliseconds and many are in flight."""
 
-NOTHING = memoryview(b"")
 STEP = 2**20  # the bytes that are taken from a stream at once
 
 
