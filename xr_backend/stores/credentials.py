@@ -43,6 +43,14 @@ def are_whole(service: str, config: dict[str, Any]) -> bool:
     return names >= {"access_key_id", "secret_access_key"} if service == "s3" else bool(names)
 
 
+def check_whole(service: str, config: dict[str, Any]) -> None:
+    if not are_whole(service, config):
+        raise UnsupportedError(
+            "storage_options hold only part of a credential, and the rest is not taken from the "
+            "environment. Give 'key' and 'secret' together, with their 'token' if any."
+        )
+
+
 def client_arguments(service: str, config: dict[str, Any]) -> dict[str, Any]:
     """The `config` and, if one is needed, the `credential_provider` for obstore's store."""
     if config.get("skip_signature"):
@@ -62,11 +70,7 @@ def client_arguments(service: str, config: dict[str, Any]) -> dict[str, Any]:
                 "that variable, or install gcsfs."
             )
         return {"config": config}
-    if not are_whole(service, config):
-        raise UnsupportedError(
-            "storage_options hold only part of an S3 credential, and the rest is not taken from "
-            "the environment. Give 'key' and 'secret' together, with their 'token' if any."
-        )
+    check_whole(service, config)
     keys = {name: config[name] for name in ("access_key_id", "secret_access_key")}
     return {"config": config} | _provider(**keys, token=config.get("session_token") or None)
 

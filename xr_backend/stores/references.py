@@ -12,12 +12,14 @@ from fsspec.core import split_protocol
 
 from xr_backend.errors import CorruptDataError, UnsupportedError
 from xr_backend.stores.base import Absent, Reader
+from xr_backend.stores.cloud_options import SERVICES
 from xr_backend.stores.filesystems import FsspecStore
 from xr_backend.stores.keys import METADATA, checked
 from xr_backend.stores.ranged import Mark, RangeReader, Reply
 from xr_backend.stores.redact import public_url
 
 _LOCAL = (None, "file", "local")
+_PUBLIC = {"http", "https", *SERVICES}  # what references from elsewhere may point at
 
 
 class ReferenceStore(FsspecStore):
@@ -35,11 +37,8 @@ class ReferenceStore(FsspecStore):
                 )
             raise Absent(key)
         points = isinstance(reference, list | tuple)
-        if points and self._is_foreign and _is_local(reference[0]):
-            raise UnsupportedError(
-                f"A remote reference file points at the local file {public_url(reference[0])!r}. "
-                "If you trust it, add 'remote_protocol': 'file' to storage_options."
-            )
+        if points:
+            self._check_target(reference[0])
         data = self.call("cat_file", path)
         if points and len(reference) == 3 and len(data) != reference[2]:
             raise CorruptDataError(
@@ -47,6 +46,23 @@ class ReferenceStore(FsspecStore):
                 "has changed or its server ignores ranges. Make the references again."
             )
         return memoryview(data)
+
+    def _check_target(self, url: str | None) -> None:
+        if self.fs.simple_templates and any(map(callable, self.fs.templates.values())):
+            # fsspec hands these to str.format, through which a URL can quote the environment.
+            raise UnsupportedError(
+                "The references have templates that take arguments. If you trust them, add "
+                "'simple_templates': False to storage_options."
+            )
+        if url is None or not self._is_foreign:
+            return
+        protocol = _protocol(url)
+        if protocol not in _PUBLIC and protocol not in self._named_protocols:
+            what = "local file" if protocol in _LOCAL else "address"
+            raise UnsupportedError(
+                f"A remote reference file points at the {what} {public_url(url)!r}. If you trust "
+                f"it, add 'remote_protocol': {protocol or 'file'!r} to storage_options."
+            )
 
     def _look_up(self, path: str) -> Any:
         if isinstance(references := self.fs.references, dict):
@@ -63,7 +79,14 @@ class ReferenceStore(FsspecStore):
         given = self._given
         if not isinstance(given["fo"], str) or given.get("remote_protocol") in ("file", "local"):
             return False
-        return given.get("target_protocol") not in _LOCAL or not _is_local(given["fo"])
+        return given.get("target_protocol") not in _LOCAL or _protocol(given["fo"]) not in _LOCAL
+
+    @cached_property
+    def _named_protocols(self) -> set[str | None]:
+        """Those that the user has named, for the references or for their targets."""
+        given = self._given
+        named = {_protocol(given["fo"]), given.get("target_protocol"), given.get("remote_protocol")}
+        return named.difference(_LOCAL)
 
     @cached_property
     def _skips_generated(self) -> bool:
@@ -96,5 +119,6 @@ class _ReferenceReader(RangeReader):
     _get_range = _get_all = _get_mark  # type: ignore[assignment]
 
 
-def _is_local(url: str | None) -> bool:
-    return url is not None and split_protocol(url.rpartition("::")[2])[0] in _LOCAL
+def _protocol(url: str) -> str | None:
+    """That of a chain's last link."""
+    return split_protocol(url.rpartition("::")[2])[0]

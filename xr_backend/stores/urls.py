@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
 from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
 from xr_backend.runtime.options import Options
-from xr_backend.stores import cloud_options
+from xr_backend.stores import cloud_options, repositories
 from xr_backend.stores.base import Store
 from xr_backend.stores.local import LocalStore
 from xr_backend.stores.modes import READERS
 from xr_backend.stores.redact import describe, public_url
+from xr_backend.stores.reference_files import is_references_path, is_references_url, load_references
 from xr_backend.stores.subtree import subtree
 
 _URL = re.compile(r"([a-z][a-z0-9+.\-_]+)(://|::)", re.I)
@@ -27,9 +29,15 @@ def is_url(text: str) -> bool:
     return found is not None and (found[2] == "://" or not os.path.exists(text))
 
 
-def from_path(path: str, options: Options, writable: bool) -> Store:
-    """A folder, a zip file, or a folder inside a zip file."""
+def from_path(
+    path: str, options: Options, writable: bool, storage_options: dict[str, Any] | None = None
+) -> Store:
+    """A folder, a zip file or a folder in one, Kerchunk references or an Icechunk repository."""
     path, reader = _absolute(os.path.expanduser(path)), READERS[options.io]
+    if repositories.is_repository_path(path):
+        return repositories.open_repository(path, {}, options.remote, writable)
+    if is_references_path(path):
+        return _references(path, options, storage_options or {}, writable)
     nearest = path
     while not os.path.exists(nearest) and nearest != os.path.dirname(nearest):
         nearest = os.path.dirname(nearest)
@@ -48,7 +56,10 @@ def from_path(path: str, options: Options, writable: bool) -> Store:
     ):
         if nearest != path:
             raise NotFoundError(f"{path!r} does not exist.")
-        raise NotFoundError(f"{path!r} is a file, not a Zarr store. Pass a folder or a zip file.")
+        raise NotFoundError(
+            f"{path!r} is a file, not a Zarr store. Pass a folder, a zip file or Kerchunk "
+            "references."
+        )
     folder, name = os.path.split(nearest)
     archive = _zip(LocalStore(folder, reader), name, options)
     return subtree(archive, path[len(nearest) :].replace(os.sep, "/"))
@@ -57,10 +68,15 @@ def from_path(path: str, options: Options, writable: bool) -> Store:
 def from_url(url: str, options: Options, storage_options: dict[str, Any], writable: bool) -> Store:
     scheme, _, rest = url.partition("://")
     scheme = scheme.lower()
-    if _CHAIN.search(url) and scheme not in ("file", "local"):
-        return _through_fsspec(url, options, storage_options, writable)
     if scheme in ("file", "local"):
-        return from_path(_file_path(rest), options, writable)
+        return from_path(_file_path(rest), options, writable, storage_options)
+    if repositories.is_repository_url(url):
+        address = url.removeprefix(repositories.PREFIX)
+        return repositories.open_repository(address, storage_options, options.remote, writable)
+    if _CHAIN.search(url):
+        return _through_fsspec(url, options, storage_options, writable)
+    if is_references_url(url):
+        return _references(url, options, storage_options, writable)
     if scheme in ("http", "https") and (given := _web_options(storage_options)) is not None:
         from xr_backend.stores.web import HttpStore
 
@@ -94,18 +110,38 @@ def from_filesystem(fs: Any, root: str, options: Options, writable: bool) -> Sto
     return FsspecStore(fs, fs._strip_protocol(root), options.remote)
 
 
+def _references(
+    address: str, options: Options, storage_options: dict[str, Any], writable: bool
+) -> Store:
+    if writable:
+        raise UnsupportedError(
+            f"Cannot write to {public_url(address)!r}: it is a file or folder of Kerchunk "
+            "references, or is named like one. Write to another place."
+        )
+    store = _through_fsspec(address, options, storage_options, writable, load_references)
+    store.consolidates = False  # the references hold all metadata in one place
+    return store
+
+
 def _through_fsspec(
-    url: str, options: Options, storage_options: dict[str, Any], writable: bool
+    url: str,
+    options: Options,
+    storage_options: dict[str, Any],
+    writable: bool,
+    connect: Callable[..., tuple[Any, str]] | None = None,
 ) -> Store:
     from fsspec.core import url_to_fs
 
     try:
-        fs, root = url_to_fs(url, **_blocking(storage_options))
+        fs, root = (connect or url_to_fs)(url, **_blocking(storage_options))
     except Exception as error:
-        problem = (
-            f"fsspec cannot open {public_url(url)!r}: {describe(error, url, storage_options)}."
-        )
-        if isinstance(error, FileNotFoundError):
+        # Over HTTP, every failure comes wrapped in FileNotFoundError.
+        wrapped = error.__cause__ if isinstance(error, FileNotFoundError) else None
+        reason = describe(wrapped or error, url, storage_options)
+        problem = f"fsspec cannot open {public_url(url)!r}: {reason}."
+        if isinstance(error, FileNotFoundError) and (
+            wrapped is None or getattr(wrapped, "status", None) == 404
+        ):
             failure: Exception = NotFoundError(problem)
         elif isinstance(error, ImportError | ValueError | TypeError):
             failure = UnsupportedError(f"{problem} Check the protocol and storage_options.")

@@ -20,6 +20,7 @@ from xr_backend.engine.entrypoint import Entrypoint
 from xr_backend.engine.lazy import wrappers
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.stores.redact import public_url
+from xr_backend.stores.reference_files import is_references_path
 from xr_backend.stores.urls import is_url
 from xr_backend.write.convert.notes import Notes
 from xr_backend.write.encode.attributes import as_json
@@ -51,6 +52,7 @@ def opened(
     """If `chunked`, variables are Dask arrays whose blocks follow the stored chunks."""
     name = public_url(path) if is_url(path) else path
     is_zarr = is_url(path) or os.path.isdir(path) or path.lower().endswith(".zip")
+    is_zarr = is_zarr or is_references_path(path)
     # netCDF4 skips a variable of a type that it cannot read, with a warning that names no file.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -1,0 +1,140 @@
+"""Kerchunk references and Icechunk repositories, opened by their path or URL."""
+
+import json
+import pickle
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import xr_backend as xb
+from tests.stores.kinds import opened, whole
+from xr_backend.cli.main import main
+from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
+
+DATA = xr.Dataset({"t": ("x", np.arange(1.0, 5))})
+ARRAY = {"zarr_format": 2, "shape": [4], "chunks": [2], "dtype": "<f8", "order": "C"}
+METADATA = {
+    ".zgroup": {"zarr_format": 2},
+    "t/.zarray": ARRAY | dict.fromkeys(["compressor", "filters", "fill_value"]),
+    "t/.zattrs": {"_ARRAY_DIMENSIONS": ["x"]},
+}
+
+
+def write_references(folder, target, starts=(0, 16), **more):
+    (folder / "values").write_bytes(DATA.t.values.tobytes())
+    chunks = {f"t/{n}": [str(target), start, 16] for n, start in enumerate(starts)}
+    document = {"version": 1, "refs": METADATA | chunks} | more
+    (folder / "refs.json").write_text(json.dumps(document))
+    return folder / "refs.json"
+
+
+@pytest.fixture
+def references(tmp_path):
+    return write_references(tmp_path, tmp_path / "values")
+
+
+@pytest.fixture
+def repository(tmp_path):
+    icechunk = pytest.importorskip("icechunk")
+    storage = icechunk.local_filesystem_storage(str(tmp_path / "repo"))
+    repository = icechunk.Repository.create(storage)
+    for data in (DATA * 0, DATA):
+        xb.to_zarr(data, session := repository.writable_session("main"), mode="w")
+        session.commit("write")
+    return tmp_path / "repo"
+
+
+def check(source, **keywords):
+    dataset = xb.open_zarr(source, **keywords)
+    xr.testing.assert_identical(pickle.loads(pickle.dumps(dataset)).load(), DATA)
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.filterwarnings("error:Failed to open")
+@pytest.mark.parametrize("kind", ["references", "repository"])
+def test_every_opener_reads_and_no_writer_writes(request, tmp_path, kind):
+    path = request.getfixturevalue(kind)
+    check(path)
+    check(path.as_uri())
+    xr.testing.assert_identical(xr.open_datatree(path, engine="xr_backend").to_dataset(), DATA)
+    assert xb.open_array(path, "t")[:].tolist() == [1, 2, 3, 4]
+    for command in (["info"], ["verify"]):
+        assert main([*command, str(path)]) == 0
+    assert main(["convert", str(path), str(tmp_path / "copy.zarr")]) == 0
+    check(tmp_path / "copy.zarr")
+    before = files(tmp_path)
+    for write in (
+        lambda: xb.to_zarr(DATA, path, mode="w"),
+        lambda: xb.to_zarr(DATA, path, mode="a"),
+        lambda: xb.open_array(path, "t", mode="r+"),
+        lambda: xb.create_array(path, shape=1, dtype="i4", overwrite=True),
+    ):
+        with pytest.raises(UnsupportedError, match="Cannot write to"):
+            write()
+    assert files(tmp_path) == before
+
+
+def test_references_that_were_written_again(references, tmp_path):
+    check(references)
+    write_references(tmp_path, tmp_path / "values", (16, 16))
+    assert xb.open_zarr(references).t.values.tolist() == [3, 4, 3, 4]
+
+
+def test_references_in_parquet_are_not_a_store_of_holes(tmp_path):
+    (tmp_path / ".zmetadata").write_text(json.dumps({"metadata": METADATA, "record_size": 9}))
+    with pytest.raises(NotFoundError, match=r"refs\.0\.parq"):
+        xb.open_zarr(tmp_path).load()
+
+
+def test_references_on_a_server_keep_its_headers_from_their_targets(web, tmp_path):
+    write_references(tmp_path, f"{web.url}/values")
+    check(f"{web.url}/refs.json?v=1", storage_options={"headers": {"X-Key": "1"}})
+    assert {r.path for r in web.requests if "x-key" in r.headers} == {"/refs.json"}
+    with pytest.raises(NotFoundError):
+        opened(f"{web.url}/none.json")
+    web.fault = lambda _: 401
+    with pytest.raises(StoreError, match="401"):
+        opened(f"{web.url}/refs.json")
+
+
+def test_references_in_a_bucket_share_its_options(s3, tmp_path):
+    write_references(tmp_path, f"{s3.url}/a/values")
+    s3.upload(tmp_path, "a")
+    check(f"{s3.url}/a/refs.json", storage_options=s3.options)
+
+
+@pytest.mark.parametrize("target", ["{}/values", "file://{}/values", "memory://{}/values"])
+def test_references_from_a_server_stay_out_of_this_machine(web, tmp_path, target):
+    write_references(tmp_path, target.format(tmp_path))
+    with pytest.raises(UnsupportedError, match="remote_protocol"):
+        whole(opened(f"{web.url}/refs.json"), "t/0")
+
+
+def test_templates_that_take_arguments_are_refused(web, tmp_path):
+    path = write_references(tmp_path, web.url + "/{{f.__name__}}", templates={"f": "{{x}}"})
+    with pytest.raises(UnsupportedError, match="simple_templates"):
+        whole(opened(path), "t/0")
+    assert not web.requests
+
+
+def test_a_repository_by_its_url(repository, web, s3):
+    check(f"icechunk::{web.url}/repo")
+    s3.upload(repository, "a.icechunk")
+    check(f"{s3.url}/a.icechunk", storage_options=s3.options)
+    with pytest.raises(StoreError, match="Icechunk cannot open"):
+        opened(f"{web.url}/none.icechunk")
+
+
+def test_a_repository_without_icechunk(tmp_path, monkeypatch):
+    for name in ("snapshots", "refs/branch.main"):
+        (tmp_path / name).mkdir(parents=True)
+    monkeypatch.setitem(sys.modules, "icechunk", None)
+    with pytest.raises(UnsupportedError, match="pip install icechunk"):
+        opened(tmp_path)
+    (tmp_path / "zarr.json").write_text("{}")  # a group whose members have those names
+    assert whole(opened(tmp_path), "zarr.json") == b"{}"
