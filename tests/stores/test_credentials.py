@@ -37,6 +37,15 @@ def test_s3(web, monkeypatch, variable, token):
     assert request.headers.get("x-amz-security-token") == token
 
 
+def test_the_second_look_at_a_bare_404_is_signed_too(web, monkeypatch):
+    monkeypatch.setenv("AWS_SESSION_TOKEN", OTHER)
+    assert (
+        opened("s3://b", {"key": "mine", "secret": "s", "endpoint_url": web.url}).get("no") is None
+    )
+    assert ["Credential=mine/" in repr(request) for request in web.requests] == [True, True]
+    assert OTHER not in repr(web.requests)
+
+
 @pytest.mark.parametrize("part", ["key", "secret", "token"])
 def test_part_of_an_s3_credential_is_not_completed(web, monkeypatch, part):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):

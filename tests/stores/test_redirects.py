@@ -9,7 +9,7 @@ from xr_backend.stores.base import Absent
 
 KEY, DATA = "t/c/0", b"0123456789"
 PAGE, HTML = b"\n<!DOCTYPE html><title>Sign in</title>", {"Content-Type": "text/html"}
-CLIENTS = ["ours", "fsspec", "fsspec cache", "bucket", "obstore"]
+CLIENTS = ["ours", "fsspec", "fsspec cache", "bucket", "signed", "obstore"]
 
 
 @pytest.fixture(params=CLIENTS)
@@ -27,6 +27,7 @@ def store(web, tmp_path, client_kind):
         "fsspec": (url, {"block_size": 0}),
         "fsspec cache": (f"simplecache::{url}", {"simplecache": cache}),
         "bucket": ("s3://b", {"anon": True, "endpoint_url": web.url}),
+        "signed": ("s3://b", {"key": "k", "secret": "s", "endpoint_url": web.url}),
         "obstore": (obstore.store.HTTPStore(url, client_options={"allow_http": True}),),
     }
     return opened(*given[client_kind], forbidden_is_missing=True)

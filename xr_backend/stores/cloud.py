@@ -8,6 +8,7 @@ import re
 from datetime import timedelta
 from typing import Any
 
+import obstore
 from obstore.store import AzureStore, GCSStore, S3Store
 
 from xr_backend.errors import StoreError
@@ -57,6 +58,17 @@ class BucketStore(ObjectStore):
             )
             self._clients[writing] = client
         return client
+
+    def check_absent(self, key: str, url: str) -> None:
+        """A gateway may send strangers elsewhere, so keys that are at hand sign the request."""
+        service, config = self.bucket.service, self.bucket.config
+        if (
+            service == "s3"
+            and credentials.given(service, config)
+            and not config.get("skip_signature")
+        ):
+            url = obstore.sign(self.client(), "GET", key, timedelta(minutes=1)).replace("%2F", "/")
+        super().check_absent(key, url)
 
     def _config(self) -> dict[str, Any]:
         config = dict(self.bucket.config)

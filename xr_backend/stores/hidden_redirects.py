@@ -47,18 +47,17 @@ async def _check_response(response: Any) -> None:
             raise
 
 
-def check_refusal(message: str, key: str, headers: dict[str, str], settings: Remote) -> None:
-    """Raise if the 403 or 404 that obstore reports came by way of a page that is not `key`.
-
-    obstore names only the first URL. So unless it is a storage service that spoke, that URL is
-    asked once more, by a client that shows its redirects.
-    """
+def doubtful_url(message: str) -> str | None:
+    """The URL in a 403 or 404 that obstore reports, unless it is a storage service that spoke."""
     request = _REQUEST.search(message)
-    if not request or "<Code>" in message or _CLOUDS.match(request[1]):
-        return
+    return None if not request or "<Code>" in message or _CLOUDS.match(request[1]) else request[1]
+
+
+def check_redirects(url: str, key: str, headers: dict[str, str], settings: Remote) -> None:
+    """Ask for `url` once more, and raise if it leads to an address that is not that of `key`."""
     from xr_backend.stores.connections import Origin
 
-    url = request[1]
+    elsewhere = None
     with suppress(Transient, XrBackendError):
         origin, target = Origin.split(url, settings)
         home = origin.url
@@ -68,7 +67,8 @@ def check_refusal(message: str, key: str, headers: dict[str, str], settings: Rem
             if not location:
                 break
             origin, target = origin.follow(target, location)
-            if not ends_in(url := origin.url + target, key):
+            if not ends_in(origin.url + target, key):
+                elsewhere = origin.url + target
                 break
-    if url != request[1] and not ends_in(url, key):
-        raise LedAway.to(url, "is not the object")
+    if elsewhere:
+        raise LedAway.to(elsewhere, "is not the object")

@@ -20,7 +20,7 @@ from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.runtime.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
-from xr_backend.stores.hidden_redirects import check_refusal
+from xr_backend.stores.hidden_redirects import check_redirects, doubtful_url
 from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
 from xr_backend.stores.mappings import MappingStore
 from xr_backend.stores.ranged import (
@@ -79,10 +79,11 @@ class ObjectStore(Store):
     def client(self, *, writing: bool = False) -> Any:
         return self._given
 
-    def headers(self) -> dict[str, str]:
-        """Those that the client sends with every request."""
-        given = (self.client().client_options or {}) if self.remote else {}
-        return {k: os.fsdecode(v) for k, v in given.get("default_headers", {}).items()}
+    def check_absent(self, key: str, url: str) -> None:
+        """Raise if it was not `url` that denied having `key`. obstore hides its redirects."""
+        given = (self.client().client_options or {}).get("default_headers", {})
+        headers = {name: os.fsdecode(value) for name, value in given.items()}
+        check_redirects(url, key, headers, self.settings)
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return ObjectReader(self, checked(key), version)
@@ -302,8 +303,8 @@ class ObjectReader(RangeReader):
             failure: Exception = error
         except _Denied as error:
             failure = forbidden(error.args[0], self._settings)
-        if refusals and isinstance(failure, Absent):
-            check_refusal(refusals[-1], self._key, self._store.headers(), self._settings)
+        if refusals and isinstance(failure, Absent) and (url := doubtful_url(refusals[-1])):
+            self._store.check_absent(self._key, url)
         raise failure
 
     def _reply(self, result: Any, limit: int | None, *, head: bool) -> Reply:
