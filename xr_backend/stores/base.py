@@ -50,6 +50,14 @@ class Forbidden(StoreError):
     """The service refused to show an object, which may or may not exist."""
 
 
+class Denied(StoreError):
+    """A service answered 403. `retry.forbidden` says what that means for an object."""
+
+
+class Unable(StoreError):
+    """The service, or the library that reaches it, lacks the operation."""
+
+
 class Reader(ABC):
     """One version of one stored object. Threads may share it.
 

@@ -40,7 +40,7 @@ class BucketStore(ObjectStore):
         self.identity = self.name, digest(bucket.config, cloud_variables())
         self.has_suffixes = bucket.service != "azure"
         self.transcodes = bucket.service == "gcs"
-        self._lists = True
+        self._can_list = True
         self._clients: dict[bool, Any] = {}
 
     def __getstate__(self) -> dict[str, Any]:

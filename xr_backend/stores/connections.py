@@ -18,6 +18,7 @@ from urllib3.util import make_headers, parse_url
 
 from xr_backend.errors import StoreError, UnsupportedError
 from xr_backend.runtime.options import Remote
+from xr_backend.stores import forks
 from xr_backend.stores.proxies import proxy_for
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.redirects import shown
@@ -166,5 +167,4 @@ def _tls(authorities: str | None) -> ssl.SSLContext:
     return context
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)
+forks.in_child(_pool.cache_clear)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import sys
-import threading
 import uuid
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -16,9 +15,10 @@ from fsspec.implementations.cached import CachingFileSystem
 
 from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.runtime.options import Remote
-from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.base import Absent, Allocate, Changed, Denied, Parts, Reader, Store, Unable
 from xr_backend.stores.hidden_redirects import watching
-from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
+from xr_backend.stores.keys import as_prefix, checked, folders_of, inside, partial_name
+from xr_backend.stores.locks import thread_lock
 from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.retry import Transient, forbidden, may_pass, retrying
@@ -81,7 +81,7 @@ class FsspecStore(Store):
             entries = self.call("ls", folder if self.is_web else folder[:-1] or folder, detail=True)
         except Absent:
             entries = []
-        except (_Denied, _Unable):
+        except (Denied, Unable):
             return None
         names = (e["name"].strip("/") + "/_" for e in entries if e["type"] == "directory")
         return folders_of(folder.lstrip("/"), names) or (None if self.is_web else [])
@@ -109,7 +109,7 @@ class FsspecStore(Store):
         self.check_writable()
         try:
             self.call("cp_file", self.prefix + source, self.prefix + checked(key))
-        except (Absent, _Unable):
+        except (Absent, Unable):
             super().copy(source, key)
 
     def _put(self, key: str, parts: Parts) -> None:
@@ -118,7 +118,7 @@ class FsspecStore(Store):
         try:
             if self.home or (self.remote and self.fs.async_impl):  # an object store
                 return self.call("pipe_file", path, data)
-            unfinished = f"{folder}/.{os.urandom(8).hex()}.partial".removeprefix("/" * (not folder))
+            unfinished = f"{folder}/{partial_name()}".removeprefix("/" * (not folder))
             self.call("makedirs", folder, exist_ok=True)
             try:
                 self.call("pipe_file", unfinished, data)
@@ -175,10 +175,8 @@ class FsspecStore(Store):
         """A blocking file system may have one connection, and a cache must fill a file once."""
         fs = self.fs
         if protocol_of(fs) == "simplecache":
-            return _locks[hash(path) % len(_locks)]
-        return (
-            nullcontext() if fs.async_impl and not self.caches else _locks[hash(fs) % len(_locks)]
-        )
+            return thread_lock(f"cached {path}")
+        return nullcontext() if fs.async_impl and not self.caches else thread_lock(f"fs {hash(fs)}")
 
     def _failure(self, error: Exception) -> Exception:
         # fsspec's HTTP file system wraps every failure in FileNotFoundError.
@@ -193,19 +191,11 @@ class FsspecStore(Store):
         if type(error).__name__ == "FileExpired" or status == 416 or "not satisfiable" in problem:
             return Changed()
         if status == 403 or (isinstance(error, PermissionError) and self.remote):
-            return _Denied(f"{problem}.")
+            return Denied(f"{problem}.")
         if may_pass(status) if isinstance(status, int) else _is_network(reason):
             return Transient(problem)
-        kind = _Unable if isinstance(error, NotImplementedError) else StoreError
+        kind = Unable if isinstance(error, NotImplementedError) else StoreError
         return kind(f"fsspec failed with {problem}.")
-
-
-class _Denied(StoreError):
-    """The service refused."""
-
-
-class _Unable(StoreError):
-    """The file system lacks the method."""
 
 
 class _FsspecReader(RangeReader):
@@ -227,7 +217,7 @@ class _FsspecReader(RangeReader):
     def _get_range(self, start: int, stop: int, allocate: Allocate | None) -> Reply:
         if self._store.caches:
             return self._get_cached(start, stop)
-        if start >= (size := self._length()):
+        if start >= (size := self._known_size()):
             raise PastEnd
         stop = min(stop, size)
         data = memoryview(self._call("cat_file", start=start, end=stop))
@@ -266,7 +256,7 @@ class _FsspecReader(RangeReader):
                 if isinstance(what, str):
                     return self._store.call(what, self._path, **keywords)
                 return self._store.run(what, self._path)
-        except _Denied as error:
+        except Denied as error:
             raise forbidden(error.args[0], self._settings) from None
 
 
@@ -275,12 +265,4 @@ def _is_network(error: Exception) -> bool:
     return from_aiohttp or isinstance(error, ConnectionError | TimeoutError)
 
 
-def _make_locks() -> None:
-    _locks[:] = [threading.RLock() for _ in range(64)]
-
-
 _inherited: list[Any] = []  # a child must not close what its parent still uses
-_locks: list[Any] = []
-_make_locks()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_make_locks)

@@ -28,6 +28,11 @@ def checked(key: str) -> str:
     return key
 
 
+def partial_name() -> str:
+    """A name for an object that is being written, and will be renamed when it is whole."""
+    return f".{os.urandom(8).hex()}.partial"
+
+
 def as_path(path: str) -> str:
     """The folder `path`, checked and with no outer slashes."""
     return checked(path) if (path := path.strip("/")) else ""
@@ -42,6 +47,11 @@ def inside(prefix: str, names: Iterable[str]) -> Iterator[str]:
     """The names in a listing that really lie under `prefix`, with it taken off."""
     rests = (name[len(prefix) :] for name in names if name.startswith(prefix))
     return filter(is_safe, rests)
+
+
+def under(prefix: str, names: Iterable[str]) -> Iterator[str]:
+    """As `inside`, with the prefix left on."""
+    return (prefix + rest for rest in inside(prefix, names))
 
 
 def folders_of(prefix: str, keys: Iterable[str]) -> list[str]:

@@ -14,7 +14,7 @@ from typing import BinaryIO
 from xr_backend.errors import XrBackendError
 from xr_backend.stores.base import Parts, Reader, Store
 from xr_backend.stores.files import FileReader, failure
-from xr_backend.stores.keys import as_prefix, checked
+from xr_backend.stores.keys import as_prefix, checked, partial_name
 from xr_backend.stores.locks import FileLock, can_lock_files, make_folder
 
 _UNFINISHED = re.compile(r"\.[0-9a-f]{16}\.partial|\..+\.lock")
@@ -144,7 +144,7 @@ class LocalStore(Store):
 
     def _put(self, key: str, parts: Parts) -> None:
         folder = os.path.dirname(path := self._prefix + key)
-        unfinished = os.path.join(folder, f".{os.urandom(8).hex()}.partial")
+        unfinished = os.path.join(folder, partial_name())
         with _reporting("write", path):
             try:
                 with _create(unfinished) as file:
@@ -160,25 +160,19 @@ class LocalStore(Store):
 
     def _delete(self, keys: list[str]) -> None:
         for key in keys:
-            try:
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    os.unlink(self._prefix + key)
-            except OSError as error:
-                raise failure("delete", error) from error
+            with _reporting("delete"), suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(self._prefix + key)
 
     def _delete_tree(self, path: str) -> None:
         """The root folder stays. A link is removed, and what it points to is left alone."""
         prefix = as_prefix(path)
         tops = [self._prefix + prefix[:-1]] if prefix else [e.path for e in self._entries("")]
         for top in tops:
-            try:
-                with suppress(FileNotFoundError, NotADirectoryError):
-                    if os.path.isdir(top) and not os.path.islink(top):
-                        shutil.rmtree(top)
-                    else:
-                        os.unlink(top)
-            except OSError as error:
-                raise failure("delete", error) from error
+            with _reporting("delete"), suppress(FileNotFoundError, NotADirectoryError):
+                if os.path.isdir(top) and not os.path.islink(top):
+                    shutil.rmtree(top)
+                else:
+                    os.unlink(top)
 
 
 def flush_folder(path: str) -> None:
@@ -206,7 +200,7 @@ def _create(path: str) -> BinaryIO:
 
 
 @contextmanager
-def _reporting(action: str, path: str) -> Iterator[None]:
+def _reporting(action: str, path: str | None = None) -> Iterator[None]:
     try:
         yield
     except XrBackendError:

@@ -9,6 +9,8 @@ import threading
 from contextlib import suppress
 from weakref import WeakSet, WeakValueDictionary
 
+from xr_backend.stores import forks
+
 if sys.platform != "win32":
     import fcntl
 
@@ -105,5 +107,4 @@ _files: WeakSet[FileLock] = WeakSet()
 _guard: threading.Lock
 _locks: WeakValueDictionary[str, threading.RLock]
 _start()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start)
+forks.in_child(_start)

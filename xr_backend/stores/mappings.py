@@ -12,7 +12,7 @@ from typing import Any
 from xr_backend.errors import UnsupportedError
 from xr_backend.runtime import tally
 from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, SizedReader, Store
-from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
+from xr_backend.stores.keys import as_prefix, checked, folders_of, under
 
 _originals: weakref.WeakValueDictionary[Hashable, MappingStore] = weakref.WeakValueDictionary()
 
@@ -51,7 +51,7 @@ class MappingStore(Store):
     def keys(self, path: str = "") -> Iterator[str]:
         prefix = as_prefix(path)
         names = [key for key in list(self._mapping) if isinstance(key, str)]
-        return (prefix + rest for rest in inside(prefix, names))
+        return under(prefix, names)
 
     def copy(self, source: str, key: str) -> None:
         self.check_writable()

@@ -19,9 +19,9 @@ from obstore import exceptions
 from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.runtime.options import Remote
 from xr_backend.stores import forks
-from xr_backend.stores.base import Absent, Allocate, Changed, Parts, Reader, Store
+from xr_backend.stores.base import Absent, Allocate, Changed, Denied, Parts, Reader, Store, Unable
 from xr_backend.stores.hidden_redirects import check_redirects, doubtful_url
-from xr_backend.stores.keys import as_prefix, checked, folders_of, inside
+from xr_backend.stores.keys import as_prefix, checked, folders_of, under
 from xr_backend.stores.mappings import MappingStore
 from xr_backend.stores.ranged import (
     MAX_GAP,
@@ -65,7 +65,7 @@ class ObjectStore(Store):
         self.max_gap = MAX_GAP if self.remote else 0
         self.has_suffixes = kind != "AzureStore"
         self.transcodes = kind == "GCSStore"  # whether Content-Encoding: gzip is to be undone
-        self._lists = kind != "HTTPStore"
+        self._can_list = kind != "HTTPStore"
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """obstore's MemoryStore does not pickle, so a copy of its objects stands in."""
@@ -95,7 +95,7 @@ class ObjectStore(Store):
         except Absent:
             return None
         except StoreError as error:
-            if not self._lists or isinstance(error, _Denied):
+            if not self._can_list or isinstance(error, Denied):
                 return None
             raise
         return folders_of(prefix, (f"{name}/_" for name in found["common_prefixes"]))
@@ -106,7 +106,7 @@ class ObjectStore(Store):
             found = self.call(lambda: obstore.list(self.client(), prefix or None).collect())
         except Absent:
             found = []
-        return (prefix + rest for rest in inside(prefix, (meta["path"] for meta in found)))
+        return under(prefix, (meta["path"] for meta in found))
 
     def copy(self, source: str, key: str) -> None:
         self.check_writable()
@@ -131,7 +131,7 @@ class ObjectStore(Store):
                 _conditional[self.identity] = False
             except (Absent, Changed):
                 _conditional[self.identity] = True
-            except _Unable:
+            except Unable:
                 _conditional[self.identity] = False
         return _conditional[self.identity]
 
@@ -140,7 +140,7 @@ class ObjectStore(Store):
             meta = self.call(lambda: obstore.head(self.client(), checked(key)))
         except Absent:
             return None
-        except _Denied as error:
+        except Denied as error:
             if isinstance(refusal := forbidden(error.args[0], self.settings), Absent):
                 return None
             raise refusal from None
@@ -172,8 +172,8 @@ class ObjectStore(Store):
         return self.put_if(key, [data], tag)
 
     def _put_on_condition(self, key: str, data: bytes, tag: Any) -> Hashable:
-        parts = zip(("e_tag", "version"), tag or (), strict=False)
-        mode: Any = "create" if tag is None else {name: part for name, part in parts if part}
+        fields = zip(("e_tag", "version"), tag or (), strict=False)
+        mode: Any = "create" if tag is None else {name: value for name, value in fields if value}
 
         def request() -> Any:
             try:
@@ -238,7 +238,7 @@ class ObjectStore(Store):
         if _NO_RANGES.search(str(error)):
             return NoRanges()
         if isinstance(error, _UNSUPPORTED) or "501 Not Implemented" in str(error):
-            return _Unable(f"The service cannot do this: {self._problem(error)}.")
+            return Unable(f"The service cannot do this: {self._problem(error)}.")
         if _PAST_END.search(str(error)):
             return PastEnd()
         problem = self._problem(error)
@@ -248,19 +248,11 @@ class ObjectStore(Store):
                 "as Google does with Content-Encoding: gzip. Open it by its gs:// or https:// URL."
             )
         if isinstance(error, exceptions.PermissionDeniedError) or "403 Forbidden" in problem:
-            return _Denied(f"{problem}. A public bucket needs storage_options={{'anon': True}}.")
+            return Denied(f"{problem}. A public bucket needs storage_options={{'anon': True}}.")
         return StoreError(
             f"{problem}. Check the address and your credentials; a public bucket needs "
             "storage_options={'anon': True}."
         )
-
-
-class _Denied(StoreError):
-    """The service answered 403."""
-
-
-class _Unable(StoreError):
-    """The service, or obstore, lacks the operation."""
 
 
 class ObjectReader(RangeReader):
@@ -285,7 +277,7 @@ class ObjectReader(RangeReader):
 
     def _get(self, options: Any, limit: int | None = None) -> Reply:
         if self.mark and self.mark.exact:
-            options["if_match"] = self.mark.tag
+            options["if_match"] = self.mark.stamp
 
         refusals: list[str] = []
 
@@ -301,7 +293,7 @@ class ObjectReader(RangeReader):
             return self._store.call(request)
         except Absent as error:
             failure: Exception = error
-        except _Denied as error:
+        except Denied as error:
             failure = forbidden(error.args[0], self._settings)
         if refusals and isinstance(failure, Absent) and (url := doubtful_url(refusals[-1])):
             self._store.check_absent(self._key, url)

@@ -22,8 +22,8 @@ class Mark(NamedTuple):
     """What a reply tells of the object's version."""
 
     size: int
-    tag: Hashable = None
-    exact: bool = False  # whether every change of the object changes the tag
+    stamp: Hashable = None  # an ETag, or a time
+    exact: bool = False  # whether every change of the object changes the stamp
 
 
 class Reply(NamedTuple):
@@ -82,7 +82,7 @@ class RangeReader(Reader):
 
     def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
         data = self._read_some(start, stop, allocate)
-        if not data or len(data) >= min(stop, self._length()) - start:
+        if not data or len(data) >= min(stop, self._known_size()) - start:
             return data
         joined = bytearray(data)  # a server may send less of a range than it has
         while more := self._read_some(start + len(joined), stop, None):
@@ -94,7 +94,7 @@ class RangeReader(Reader):
             size = reply.mark.size
             if reply.start + len(reply.data) == size and len(reply.data) >= min(count, size):
                 return reply.data[-count:]
-        size = self._length()
+        size = self._known_size()
         return self.read(max(0, size - count), size)
 
     def read_all(self, limit: int, allocate: Allocate | None = None) -> memoryview | None:
@@ -116,7 +116,7 @@ class RangeReader(Reader):
     def close(self) -> None:
         self._content = None
 
-    def _length(self) -> int:
+    def _known_size(self) -> int:
         if self.mark is None:
             self.stat()
         assert self.mark is not None
@@ -134,7 +134,7 @@ class RangeReader(Reader):
                 self._get_range, start, stop, allocate, lent=stop - start if allocate else -1
             )
         except PastEnd:
-            size = self._length()
+            size = self._known_size()
             if (content := self._content) is not None:  # the range was taken of encoded bytes
                 return content[start:stop]
             if start < size:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 import random
 import threading
 import time
@@ -11,9 +10,8 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from xr_backend.errors import StoreError
-from xr_backend.runtime import tally
 from xr_backend.runtime.options import Remote
-from xr_backend.runtime.pool import check_interrupt
+from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Forbidden
 
 T = TypeVar("T")
@@ -33,22 +31,22 @@ def may_pass(status: int) -> bool:
     return status in (408, 429) or (500 <= status < 600 and status not in (501, 505))
 
 
-def retrying(attempt: Callable[[], T], remote: Remote) -> T:
+def retrying(attempt: Callable[[], T], settings: Remote) -> T:
     """The result of the first attempt that raises no `Transient`. Each counts as a request."""
     begun, failures = time.monotonic(), 0
     while True:
         try:
-            with _slots(remote.concurrency):
+            with _slots(settings.concurrency):
                 tally.add(requests=1)
                 return attempt()
         except Transient as error:
             problem, wait, retries = error.problem, error.wait, error.retries
         failures += 1
         pause = min(FIRST_PAUSE * 2 ** min(failures - 1, 20), LONGEST_PAUSE)
-        pause = max(pause * _jitter.uniform(0.5, 1), min(wait, remote.deadline / 3))
+        pause = max(pause * _jitter.uniform(0.5, 1), min(wait, settings.deadline / 3))
         spent = time.monotonic() - begun
-        if failures > min(remote.retries, retries or remote.retries) or (
-            spent + pause > remote.deadline
+        if failures > min(settings.retries, retries or settings.retries) or (
+            spent + pause > settings.deadline
         ):
             raise StoreError(
                 f"{problem.rstrip('.')}. Gave up after {failures} attempt{'s' * (failures > 1)} "
@@ -58,9 +56,9 @@ def retrying(attempt: Callable[[], T], remote: Remote) -> T:
         _sleep(pause)
 
 
-def forbidden(problem: str, remote: Remote) -> Exception:
+def forbidden(problem: str, settings: Remote) -> Exception:
     """What it means that a service refused to show an object."""
-    if remote.forbidden_is_missing:
+    if settings.forbidden_is_missing:
         return Absent()
     return Forbidden(
         f"{problem.rstrip('.')}. Check your credentials. If the service answers like this for "
@@ -81,5 +79,4 @@ def _slots(count: int) -> threading.Semaphore:
     return threading.Semaphore(max(1, count))
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_slots.cache_clear)
+forks.in_child(_slots.cache_clear)

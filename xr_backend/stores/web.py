@@ -115,7 +115,7 @@ class HttpReader(RangeReader):
         try:
             return self._get(f"bytes=-{count}", -count, None, count, None)
         except PastEnd:
-            self._store.has_suffixes = not self._length()
+            self._store.has_suffixes = not self._known_size()
             return None
 
     def _get_all(self, limit: int, allocate: Allocate | None) -> Reply:
@@ -128,7 +128,7 @@ class HttpReader(RangeReader):
         if span:
             headers["Range"] = span
         if self.mark and self.mark.exact:
-            headers["If-Match"] = str(self.mark.tag)
+            headers["If-Match"] = str(self.mark.stamp)
         buffers: list[memoryview] = []
 
         def buffer(size: int) -> memoryview:

@@ -17,7 +17,7 @@ from xr_backend.errors import StoreError
 from xr_backend.runtime.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import UNTOLD, Absent, Allocate, Parts, Reader, Store
-from xr_backend.stores.keys import METADATA, as_prefix, checked, inside, is_safe
+from xr_backend.stores.keys import METADATA, as_prefix, checked, is_safe, under
 from xr_backend.stores.locks import thread_lock
 from xr_backend.stores.ranged import MAX_GAP, Mark, PastEnd, RangeReader, Reply
 from xr_backend.stores.redact import describe, public_url
@@ -79,7 +79,7 @@ class ZarrStore(Store):
         if self.is_icechunk and prefix and self.tag(f"{prefix}zarr.json") is None:
             return iter(())  # it lists only groups and arrays
         names = self._list(lambda: self.store.list_prefix(prefix))
-        return (prefix + rest for rest in inside(prefix, names))
+        return under(prefix, names)
 
     def arbitrates(self, path: str = "") -> bool:
         """Forks of an Icechunk session are merged with no regard for what each has read."""
@@ -168,7 +168,7 @@ class _ZarrReader(RangeReader):
         return Reply(Mark(size, exact=store.frozen)) if size else self._get_all(0, None)
 
     def _get_range(self, start: int, stop: int, allocate: Allocate | None) -> Reply:
-        if start >= (size := self._length()):
+        if start >= (size := self._known_size()):
             raise PastEnd
         if not self._store.knows_sizes:
             return Reply(Mark(size), self._content) if self._content else self._get_all(0, None)
