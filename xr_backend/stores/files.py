@@ -10,6 +10,7 @@ from contextlib import suppress
 from stat import S_ISREG
 
 from xr_backend.errors import StoreError
+from xr_backend.runtime import tally
 from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, SizedReader, allocate_plain
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. It does nothing to a regular file.

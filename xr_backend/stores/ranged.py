@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from xr_backend.errors import StoreError
+from xr_backend.runtime import tally
 from xr_backend.runtime.options import Remote
 from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, Reader
 

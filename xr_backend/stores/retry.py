@@ -10,7 +10,9 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from xr_backend.errors import StoreError
+from xr_backend.runtime import tally
 from xr_backend.runtime.options import Remote
+from xr_backend.runtime.pool import check_interrupt
 from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Forbidden
 
