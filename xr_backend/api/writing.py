@@ -115,7 +115,7 @@ def to_zarr(
 
     chosen = request.chosen_mode(mode, region, append_dim)
     request.check_format(zarr_format, chosen)
-    asked = request.Request(
+    asked = request.WriteRequest(
         chosen,
         region,
         append_dim,

@@ -46,14 +46,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from xr_backend.write.convert.conversion import Conversion
-    from xr_backend.write.request import Request
+    from xr_backend.write.request import WriteRequest
     from xr_backend.write.save import save
 
     for source in args.sources:
         check_options(source, args.source_options, "--source-options")
     check_options(args.target, args.target_options, "--target-options")
     options = Options.for_writing(memory=args.memory, temp_store=args.temp_store)
-    request = Request("w" if args.overwrite else "w-", progress=can_show())
+    request = WriteRequest("w" if args.overwrite else "w-", progress=can_show())
     conversion = Conversion(args.chunks, args.shards, args.codec, args.concat_dim)
     with conversion.opened(args.sources, args.target, args.source_options) as groups:
         bar = partial(progress_bar, "Converting")

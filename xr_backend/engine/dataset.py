@@ -18,7 +18,7 @@ from xr_backend.engine.decoding import decoding_source
 from xr_backend.engine.lazy import LazyArray, wrappers
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.raw import dimension_names, raw_variable
-from xr_backend.engine.request import Request
+from xr_backend.engine.request import OpenRequest
 from xr_backend.engine.variable import LoadedVariable, StoredVariable
 from xr_backend.errors import MetadataError, XrBackendError
 from xr_backend.graph.chunks import preferred_blocks
@@ -34,7 +34,7 @@ _UNNAMED = "__values__"  # how xarray stores a variable named None
 
 
 def build_dataset(
-    store: Store, nodes: Mapping[str, ArrayNode], attrs: Mapping[str, Any], request: Request
+    store: Store, nodes: Mapping[str, ArrayNode], attrs: Mapping[str, Any], request: OpenRequest
 ) -> Dataset:
     raw = _raw_variables(store, nodes, request)
     _check_lengths(raw)
@@ -58,7 +58,7 @@ def build_dataset(
 
 
 def _raw_variables(
-    store: Store, nodes: Mapping[str, ArrayNode], request: Request
+    store: Store, nodes: Mapping[str, ArrayNode], request: OpenRequest
 ) -> dict[str, Variable]:
     wanted = {name: node for name, node in nodes.items() if name not in request.drop_variables}
     metas = {name: _meta(store, name, node) for name, node in wanted.items()}
@@ -105,7 +105,7 @@ def _is_one_small_chunk(meta: ArrayMeta) -> bool:
     return math.prod(counts) == 1 and math.prod(meta.shape) * meta.dtype.itemsize <= _KEEP_BYTES
 
 
-def _stand_ins(nodes: Mapping[str, ArrayNode], request: Request) -> dict[Any, Variable]:
+def _stand_ins(nodes: Mapping[str, ArrayNode], request: OpenRequest) -> dict[Any, Variable]:
     """Dropped variables still lend their units to their bounds, as with other engines."""
     stand_ins = {}
     for name in request.drop_variables & nodes.keys():
@@ -127,7 +127,7 @@ def _check_lengths(variables: Mapping[str, Variable]) -> None:
                 )
 
 
-def _fetch_kept(variables: Iterable[Variable], request: Request) -> None:
+def _fetch_kept(variables: Iterable[Variable], request: OpenRequest) -> None:
     """Fetch side by side what xarray is about to read one after another."""
     sources = [_source(variable) for variable in variables]
     fetch_each(keep, [s for s in sources if s.kept], request.options.remote.concurrency)
@@ -137,7 +137,7 @@ def _source(variable: Variable) -> Any:
     return getattr(wrappers(variable._data)[-1], "source", None)
 
 
-def _finished(variable: Variable, request: Request, *, is_data: bool) -> Variable:
+def _finished(variable: Variable, request: OpenRequest, *, is_data: bool) -> Variable:
     """The decoded variable, on one source that does the decoding and makes the right blocks."""
     data: Any = variable._data
     encoding = variable.encoding

@@ -8,11 +8,11 @@ from typing import Any
 from xarray.conventions import CF_RELATED_DATA
 
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode
-from xr_backend.engine.request import Request
+from xr_backend.engine.request import OpenRequest
 
 
 def array_members(
-    group: GroupNode, request: Request, inherited: Iterable[str] = ()
+    group: GroupNode, request: OpenRequest, inherited: Iterable[str] = ()
 ) -> dict[str, ArrayNode]:
     """All the group's arrays, or those that `variables=` names and the coordinates they use.
 
@@ -45,7 +45,7 @@ def _arrays(nodes: Mapping[str, ArrayNode | GroupNode]) -> dict[str, ArrayNode]:
     return {name: node for name, node in nodes.items() if isinstance(node, ArrayNode)}
 
 
-def _referred(node: ArrayNode, request: Request) -> list[str | None]:
+def _referred(node: ArrayNode, request: OpenRequest) -> list[str | None]:
     """The names that could be the node's coordinates."""
     how = request.decoders["decode_coords"]
     attributes = (

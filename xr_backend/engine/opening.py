@@ -15,7 +15,7 @@ from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
 from xr_backend.engine.dataset import build_dataset
 from xr_backend.engine.members import array_members
-from xr_backend.engine.request import Request
+from xr_backend.engine.request import OpenRequest
 from xr_backend.errors import MetadataError, NotFoundError
 from xr_backend.runtime.location import Location
 from xr_backend.stores.base import Store
@@ -23,7 +23,7 @@ from xr_backend.stores.resolve import open_store
 
 
 def open_dataset(source: Any, keywords: Mapping[str, Any]) -> Dataset:
-    request = Request.of(keywords)
+    request = OpenRequest.of(keywords)
     with _opened(source, request) as (store, node):
         dataset = _dataset(store, node, request)
         _check_found(request, node, [dataset])
@@ -31,11 +31,11 @@ def open_dataset(source: Any, keywords: Mapping[str, Any]) -> Dataset:
 
 
 def open_groups(source: Any, keywords: Mapping[str, Any]) -> dict[str, Dataset]:
-    return _groups(source, Request.of(keywords))[1]
+    return _groups(source, OpenRequest.of(keywords))[1]
 
 
 def open_datatree(source: Any, keywords: Mapping[str, Any]) -> DataTree:
-    store, groups = _groups(source, Request.of(keywords))
+    store, groups = _groups(source, OpenRequest.of(keywords))
     try:
         return _from(source, store, DataTree.from_dict(groups))
     except ValueError as error:
@@ -45,7 +45,7 @@ def open_datatree(source: Any, keywords: Mapping[str, Any]) -> DataTree:
             ) from None
 
 
-def _groups(source: Any, request: Request) -> tuple[Store, dict[str, Dataset]]:
+def _groups(source: Any, request: OpenRequest) -> tuple[Store, dict[str, Dataset]]:
     with _opened(source, request) as (store, node):
         groups = _descend(store, node, request)
         _check_found(request, node, list(groups.values()))
@@ -56,7 +56,7 @@ def _groups(source: Any, request: Request) -> tuple[Store, dict[str, Dataset]]:
     }
 
 
-def _descend(store: Store, node: ArrayNode | GroupNode, request: Request) -> dict[str, Dataset]:
+def _descend(store: Store, node: ArrayNode | GroupNode, request: OpenRequest) -> dict[str, Dataset]:
     """The datasets of `node` and of every group below it, by their path from it."""
     below: dict[str, Dataset] = {}
     for name, child in node.children().items() if isinstance(node, GroupNode) else ():
@@ -68,7 +68,10 @@ def _descend(store: Store, node: ArrayNode | GroupNode, request: Request) -> dic
 
 
 def _dataset(
-    store: Store, node: ArrayNode | GroupNode, request: Request, inherited: list[str] | None = None
+    store: Store,
+    node: ArrayNode | GroupNode,
+    request: OpenRequest,
+    inherited: list[str] | None = None,
 ) -> Dataset:
     if isinstance(node, GroupNode):
         members = array_members(node, request, inherited or ())
@@ -80,7 +83,7 @@ def _dataset(
 
 
 @contextmanager
-def _opened(source: Any, request: Request) -> Iterator[tuple[Store, ArrayNode | GroupNode]]:
+def _opened(source: Any, request: OpenRequest) -> Iterator[tuple[Store, ArrayNode | GroupNode]]:
     store = open_store(
         getattr(source, "zarr_group", source), request.options, request.storage_options
     )
@@ -103,7 +106,9 @@ def _opened(source: Any, request: Request) -> Iterator[tuple[Store, ArrayNode | 
         yield store, node
 
 
-def _check_found(request: Request, node: ArrayNode | GroupNode, datasets: list[Dataset]) -> None:
+def _check_found(
+    request: OpenRequest, node: ArrayNode | GroupNode, datasets: list[Dataset]
+) -> None:
     found = {name for dataset in datasets for name in dataset.variables} | request.drop_variables
     if absent := [name for name in request.variables or () if name not in found]:
         raise NotFoundError(

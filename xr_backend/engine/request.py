@@ -25,7 +25,7 @@ _OPTIONS = ("prototype", "unpack_dtype", "missing_chunks", "io", "chunk_cache", 
 
 
 @dataclass(frozen=True)
-class Request:
+class OpenRequest:
     options: Options
     prototype: Prototype
     decoders: Mapping[str, Any]  # keywords for xarray's CF decoding
@@ -40,7 +40,7 @@ class Request:
     use_zarr_fill_value_as_mask: bool | None = None
 
     @classmethod
-    def of(cls, keywords: Mapping[str, Any]) -> Request:
+    def of(cls, keywords: Mapping[str, Any]) -> OpenRequest:
         rest, caller = dict(keywords), _xarray_arguments()
         _check_mode(rest.pop("mode", "r"))
         options = Options.resolve(**{name: rest.pop(name, None) for name in _OPTIONS})

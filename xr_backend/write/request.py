@@ -12,7 +12,7 @@ _OF_STORE = {"regions", "compute", "return_stored", "load_stored", "flush"}
 
 
 @dataclass(frozen=True)
-class Request:
+class WriteRequest:
     mode: str = "w-"
     region: Any = None
     append_dim: Hashable | None = None

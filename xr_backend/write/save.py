@@ -16,7 +16,7 @@ from xr_backend.write.commit.turns import transact
 from xr_backend.write.plan import labels
 from xr_backend.write.plan.groups import Groups
 from xr_backend.write.plan.planner import Plan
-from xr_backend.write.request import Request
+from xr_backend.write.request import WriteRequest
 from xr_backend.write.run.runner import Bar, Runner
 
 
@@ -24,7 +24,7 @@ def save(
     groups: Groups,
     target: Any,
     top: str,
-    request: Request,
+    request: WriteRequest,
     options: Options,
     storage_options: dict[str, Any] | None,
     bar: Bar,

@@ -27,7 +27,7 @@ from xr_backend.write.encode import cf, meaning
 from xr_backend.write.plan import boxes, matching
 from xr_backend.write.plan.boxes import Region
 from xr_backend.write.plan.existing import Existing
-from xr_backend.write.request import Request
+from xr_backend.write.request import WriteRequest
 from xr_backend.write.shards.writer import on_host
 
 RELIED_ON = (*cf.PACKING, *meaning.KEYS, "calendar")
@@ -46,7 +46,7 @@ class Labeller:
     path: str
     dataset: Dataset
     old: Existing
-    request: Request
+    request: WriteRequest
     premises: Premises
     written: Collection[str]  # the paths of all the write's variables
     holds_values: bool  # whether any of them is no label

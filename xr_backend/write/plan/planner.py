@@ -25,7 +25,7 @@ from xr_backend.write.plan.groups import Groups, variables_of
 from xr_backend.write.plan.jobs import Job
 from xr_backend.write.plan.labels import Labeller, Placing
 from xr_backend.write.plan.shapes import Shaper
-from xr_backend.write.request import Request
+from xr_backend.write.request import WriteRequest
 from xr_backend.write.shards.writer import Writer
 
 _REPLACE = "To replace it, pass mode='w', or --overwrite to convert."
@@ -34,13 +34,15 @@ _REPLACE = "To replace it, pass mode='w', or --overwrite to convert."
 @dataclass
 class Plan:
     change: Change
-    request: Request
+    request: WriteRequest
     jobs: list[Job] = field(default_factory=list)
     _placings: dict[str, Placing] = field(default_factory=dict)
     _appends: bool = False
 
     @classmethod
-    def of(cls, groups: Groups, store: Store, top: str, request: Request, options: Options) -> Plan:
+    def of(
+        cls, groups: Groups, store: Store, top: str, request: WriteRequest, options: Options
+    ) -> Plan:
         for dim in (
             *(() if request.region in (None, "auto") else request.region),
             request.append_dim,
