@@ -27,7 +27,7 @@ def load_cupy(device: int | None = None) -> Any:
             "Name one of those, or check CUDA_VISIBLE_DEVICES."
         )
     if sys.modules.get("distributed"):
-        from xr_backend.memory.cluster import let_blocks_travel
+        from xr_backend.compat.distributed_blocks import let_blocks_travel
 
         let_blocks_travel()
     return cupy

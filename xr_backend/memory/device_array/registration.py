@@ -27,6 +27,6 @@ def register(kind: type) -> None:
     device_hooks.let_cupy_stack(kind)
 
     if importlib.util.find_spec("distributed"):
-        from xr_backend.memory.cluster import send_as
+        from xr_backend.memory.device_array.serialization import send_as
 
         send_as(kind)

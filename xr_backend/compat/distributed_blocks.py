@@ -1,7 +1,8 @@
 """Let CuPy blocks move between Dask workers that have neither rmm nor numba.
 
 distributed's serialiser for CuPy imports one of the two. Without them a computation that moves a
-block never finishes, although pickle would do.
+block never finishes, although pickle would do. This can go when it needs neither.
+https://github.com/dask/distributed/blob/main/distributed/protocol/cupy.py
 """
 
 from __future__ import annotations
@@ -13,28 +14,10 @@ import weakref
 from typing import Any, NoReturn
 
 from distributed import WorkerPlugin
-from distributed.protocol import cuda_deserialize, cuda_serialize, dask_serialize
+from distributed.protocol import dask_serialize
 from distributed.utils import sync, thread_state
 
-from xr_backend.memory.cuda import dense, plain
-
 _informed: weakref.WeakSet[Any] = weakref.WeakSet()
-
-
-def send_as(kind: type) -> None:
-    """Have blocks of this subclass of CuPy's arrive as such: from GPU to GPU, or else by pickle."""
-    import cupy
-
-    def send(block: Any) -> tuple[dict[str, Any], list[Any]]:
-        header = {"shape": block.shape, "dtype": pickle.dumps(block.dtype)}
-        return header, [plain(dense(block, "C")).reshape(-1).view("u1")]
-
-    def receive(header: dict[str, Any], frames: list[Any]) -> Any:
-        return kind(header["shape"], pickle.loads(header["dtype"]), cupy.asarray(frames[0]).data)
-
-    cuda_serialize.register(kind, send)
-    cuda_deserialize.register(kind, receive)
-    dask_serialize.register(kind, _decline)
 
 
 def let_blocks_travel() -> None:
@@ -66,9 +49,14 @@ def _fall_back_on_pickle() -> bool:
     try:
         importlib.import_module("distributed.protocol.cupy")
     except ImportError:
-        dask_serialize.register(cupy.ndarray, _decline)
+        send_by_pickle(cupy.ndarray)
         return True
     return False
+
+
+def send_by_pickle(kind: type) -> None:
+    """Have arrays of this class pickled, wherever they do not go from GPU to GPU."""
+    dask_serialize.register(kind, _decline)
 
 
 def _decline(block: Any) -> NoReturn:
