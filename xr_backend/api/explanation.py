@@ -11,7 +11,8 @@ from dask.base import is_dask_collection
 from dask.utils import format_bytes
 from xarray import DataArray, Dataset, DataTree, Variable
 
-from xr_backend.engine.lazy import LazyArray, wrappers
+from xr_backend.compat.xarray_indexing import wrappers
+from xr_backend.engine.lazy import LazyArray
 from xr_backend.graph.survey import Survey
 
 _FAR = 4  # decoding this many times what is wanted is worth advice

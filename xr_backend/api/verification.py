@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from xarray import Variable, conventions
+from xarray import Variable
 
 from xr_backend.api.progress import progress_bar
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.check.chunks import ShardCheck, cells, has_checksums
 from xr_backend.check.findings import Finding, in_order
 from xr_backend.check.metadata import MetadataCheck
+from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.engine.raw import raw_variable
 from xr_backend.runtime import threads
 from xr_backend.runtime.location import Location
@@ -125,7 +126,7 @@ def _plausible_hole(array: StoredArray) -> str | None:
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         dims = tuple(map(str, range(len(array.meta.shape))))
         attrs = raw_variable(array, dims, fill_is_mask=None, keep=False).attrs
-        hole = conventions.decode_cf_variable(array.path, Variable((), fill, attrs))
+        hole = decode_cf_variable(array.path, Variable((), fill, attrs))
         if hole.isnull():
             return None
         value, units = hole.values, hole.attrs.get("units")

@@ -20,3 +20,8 @@ def data_of(variable: Variable) -> Any:
 def is_in_memory(variable: Variable) -> bool:
     """Whether the values are a NumPy array or an index, bare or in xarray's cache."""
     return variable._in_memory
+
+
+def with_data(variable: Variable, data: Any, kind: type[Variable] = Variable) -> Variable:
+    """A variable of this class around `data`, unread and unconverted, and otherwise the same."""
+    return kind(variable.dims, data, variable.attrs, variable.encoding, fastpath=True)

@@ -9,13 +9,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from xarray import Coordinates, Dataset, Variable, conventions
+from xarray import Coordinates, Dataset, Variable
 
 from xr_backend.catalog.metadata import ArrayMeta, check_objects
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.hierarchy import ArrayNode
+from xr_backend.compat.xarray_conventions import decode_cf_variables
+from xr_backend.compat.xarray_indexing import innermost
+from xr_backend.compat.xarray_variables import data_of, with_data
 from xr_backend.engine.decoding import decoding_source
-from xr_backend.engine.lazy import LazyArray, wrappers
+from xr_backend.engine.lazy import LazyArray
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.raw import dimension_names, raw_variable
 from xr_backend.engine.request import OpenRequest
@@ -41,7 +44,7 @@ def build_dataset(
     if store.remote:
         _fetch_kept(raw.values(), request)
     bounds = bounds_names(variable.attrs for variable in raw.values())
-    variables, attributes, named = conventions.decode_cf_variables(
+    variables, attributes, named = decode_cf_variables(
         _stand_ins(nodes, request) | raw,
         dict(attrs),
         drop_variables=request.drop_variables,
@@ -134,17 +137,16 @@ def _fetch_kept(variables: Iterable[Variable], request: OpenRequest) -> None:
 
 
 def _source(variable: Variable) -> Any:
-    return getattr(wrappers(variable._data)[-1], "source", None)
+    return getattr(innermost(data_of(variable)), "source", None)
 
 
 def _finished(variable: Variable, request: OpenRequest, *, is_data: bool) -> Variable:
     """The decoded variable, on one source that does the decoding and makes the right blocks."""
-    data: Any = variable._data
-    encoding = variable.encoding
+    data = data_of(variable)
     prototype: Prototype = NUMPY
     if (raw := _source(variable)) is not None:
         blocks = preferred_blocks(raw.array.meta, variable.dtype.itemsize)
-        encoding["preferred_chunks"] = dict(zip(variable.dims, blocks, strict=False))
+        variable.encoding["preferred_chunks"] = dict(zip(variable.dims, blocks, strict=False))
     if (source := decoding_source(data)) is not None:
         if is_data and fits_device(source.dtype):
             prototype = request.prototype
@@ -153,7 +155,7 @@ def _finished(variable: Variable, request: OpenRequest, *, is_data: bool) -> Var
     kind = Variable if request.chunks is None and prototype == NUMPY else StoredVariable
     if _defeats_auto(variable, request.chunks):
         kind, data = LoadedVariable, np.asarray(data)
-    return kind(variable.dims, data, variable.attrs, encoding, fastpath=True)
+    return with_data(variable, data, kind)
 
 
 def _defeats_auto(variable: Variable, chunks: Any) -> bool:

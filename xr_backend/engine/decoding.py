@@ -13,12 +13,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from xarray.coding import variables as coders
-from xarray.coding.common import _ElementwiseFunctionArray
-from xarray.coding.times import decode_cf_datetime
-from xarray.core.indexing import LazilyIndexedArray
 
-from xr_backend.engine.lazy import LazyArray, wrappers
+from xr_backend.compat.xarray_decoding import DATES, MASK, SCALE, decoding_steps
+from xr_backend.compat.xarray_indexing import innermost
+from xr_backend.engine.lazy import LazyArray
 from xr_backend.read.source import Source
 from xr_backend.read.transform import Step, Transform
 
@@ -26,22 +24,15 @@ from xr_backend.read.transform import Step, Transform
 def decoding_source(data: Any) -> Source | None:
     """A source of the values of `data`, which xarray has just decoded. None if a step is not
     element-wise, as when characters are joined into strings."""
-    *outer, raw = wrappers(data)
-    if not isinstance(raw, LazyArray) or raw.shape != data.shape:
+    raw = innermost(data)
+    if not isinstance(raw, LazyArray) or (found := decoding_steps(data)) is None:
         return None
-    steps: list[Step] = []
-    for wrapper in reversed(outer):
-        if isinstance(wrapper, _ElementwiseFunctionArray):
-            steps.append(_of_one_type(wrapper.func, wrapper.dtype))
-        elif isinstance(wrapper, coders.BoolTypeArray):
-            steps.append(partial(np.asarray, dtype=bool))
-        elif not isinstance(wrapper, LazilyIndexedArray):
-            return None
+    steps = [_of_one_type(step, dtype) for step, dtype in found]
     if not steps:
         return raw.source
 
     dtype, wanted = np.dtype(data.dtype), raw.source.array.options.unpack_dtype
-    scaled = any(_keywords(step, coders._scale_offset_decoding) for step in steps)
+    scaled = any(_keywords(step, SCALE) for step in steps)
     transform = _fuse(raw.dtype, dtype, steps)
     if wanted and scaled and raw.dtype.kind in "iu" and dtype.kind == "f":
         rest = transform.steps and (*transform.steps, partial(np.asarray, dtype=wanted))
@@ -52,7 +43,7 @@ def decoding_source(data: Any) -> Source | None:
 def _of_one_type(step: Any, dtype: np.dtype) -> Step:
     """Where some dates need cftime, xarray still gives datetime64 for a block that has none of
     them, and joining the two kinds of block wraps those dates round."""
-    if dtype.kind == "O" and _keywords(step, decode_cf_datetime):
+    if dtype.kind == "O" and _keywords(step, DATES):
         return partial(step, use_cftime=True)
     return step
 
@@ -67,7 +58,7 @@ def _fuse(packed: np.dtype, dtype: np.dtype, steps: list[Step]) -> Transform:
         return keywords
 
     signed = np.dtype(take(np.asarray).get("dtype", packed))
-    mask, scaling = take(coders._apply_mask), take(coders._scale_offset_decoding)
+    mask, scaling = take(MASK), take(SCALE)
     works = {np.dtype(each["dtype"]) for each in (mask, scaling) if each}
     fills = mask.get("encoded_fill_values", ())
     scale, offset = scaling.get("scale_factor"), scaling.get("add_offset")

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from xarray.core import indexing
 
+from xr_backend.compat.xarray_indexing import LazilyIndexed, unguarded
 from xr_backend.indexing.keys import numpy_selection, outer_selection
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda_prototype import CuPyPrototype
@@ -16,7 +16,7 @@ from xr_backend.read.blocks import read_block
 from xr_backend.read.source import Source
 
 
-class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
+class LazyArray(LazilyIndexed):
     __slots__ = ("selection", "source")
 
     def __init__(self, source: Source, selection: Selection | None = None) -> None:
@@ -44,15 +44,11 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
     def transpose(self, order: Sequence[int]) -> LazyArray:
         return self._then(Selection.transposing(self.shape, order))
 
-    def __getitem__(self, indexer: Any) -> LazyArray:
-        self._check_and_raise_if_non_basic_indexer(indexer)
-        return self._oindex_get(indexer)
+    def select_outer(self, key: tuple[Any, ...]) -> LazyArray:
+        return self._then(outer_selection(self.shape, key))
 
-    def _oindex_get(self, indexer: Any) -> LazyArray:
-        return self._then(outer_selection(self.shape, indexer.tuple))
-
-    def _vindex_get(self, indexer: Any) -> LazyArray:
-        return self._then(numpy_selection(self.shape, indexer.tuple, points_first=True))
+    def select_points(self, key: tuple[Any, ...]) -> LazyArray:
+        return self._then(numpy_selection(self.shape, key, points_first=True))
 
     def _then(self, second: Selection) -> LazyArray:
         return LazyArray(self.source, self.selection.then(second))
@@ -70,17 +66,7 @@ class LazyArray(indexing.ExplicitlyIndexedNDArrayMixin):
         return f"LazyArray({self.source.array.path!r}, shape={self.shape}, dtype={self.dtype})"
 
 
-def wrappers(data: Any) -> list[Any]:
-    """`data`, then what it wraps if it is one of xarray's lazy arrays, and so on."""
-    chain = [data]
-    while isinstance(data, indexing.ExplicitlyIndexed) and hasattr(data, "array"):
-        chain.append(data := data.array)
-    return chain
-
-
 def unwrapped(data: Any) -> LazyArray | None:
     """The lazy array that has the same values as `data`, if there is one."""
-    *outer, inner = wrappers(data)
-    guards = indexing.CopyOnWriteArray | indexing.MemoryCachedArray
-    same = all(isinstance(wrapper, guards) for wrapper in outer)
-    return inner if same and isinstance(inner, LazyArray) else None
+    inner = unguarded(data)
+    return inner if isinstance(inner, LazyArray) else None

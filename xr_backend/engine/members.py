@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from xarray.conventions import CF_RELATED_DATA
-
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode
+from xr_backend.compat.xarray_conventions import CF_RELATED_DATA
 from xr_backend.engine.request import OpenRequest
 
 

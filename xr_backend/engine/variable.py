@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 from xarray import Variable
-from xarray.core.indexing import ExplicitlyIndexed
-from xarray.namedarray.parallelcompat import guess_chunkmanager
 
-from xr_backend.engine.lazy import LazyArray, unwrapped, wrappers
+from xr_backend.compat.xarray_chunks import chunks_with_dask
+from xr_backend.compat.xarray_indexing import guarded_like, innermost, is_lazy_array, wrappers
+from xr_backend.compat.xarray_variables import data_of, with_data
+from xr_backend.engine.lazy import LazyArray, unwrapped
 from xr_backend.errors import UnsupportedError
 from xr_backend.memory.prototype import NUMPY, Prototype
 
@@ -41,7 +42,7 @@ class StoredVariable(Variable):
         return (await super().load_async(**kwargs))._settle()
 
     def to_base_variable(self) -> Variable:
-        return self._replace()
+        return with_data(self, data_of(self), type(self))
 
     def chunk(  # type: ignore[override]
         self,
@@ -53,25 +54,22 @@ class StoredVariable(Variable):
         from_array_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> Any:
-        from dask.array.core import Array
-
         from xr_backend.graph.array import from_source
 
         chunks = {} if chunks is None else chunks
-        lazy, inner = unwrapped(self._data), wrappers(self._data)[-1]
-        manager, extra = guess_chunkmanager(chunked_array_type), dict(from_array_kwargs or {})
+        data, extra = data_of(self), dict(from_array_kwargs or {})
+        lazy, inner = unwrapped(data), innermost(data)
         if (
             lazy is not None
-            and manager.array_cls is Array
+            and chunks_with_dask(chunked_array_type)
             and not (name or lock or extra.get("lock"))
         ):
             if isinstance(chunks, Mapping):
                 by_dim = {**kwargs, **chunks}
                 chunks = tuple(map(by_dim.get, self.dims, self.shape))
             source = replace(lazy.source, kept=None) if lazy.source.kept else lazy.source
-            return self._replace(data=from_source(source, chunks, lazy.selection))
+            return with_data(self, from_source(source, chunks, lazy.selection))
 
-        data: Any = self._data
         if not isinstance(inner, LazyArray):
             data = data.get_duck_array()
         elif inner.source.prototype != NUMPY:
@@ -81,11 +79,11 @@ class StoredVariable(Variable):
             )
         elif extra.get("name"):  # xarray's is the same for two groups, and after a write
             extra["name"] += inner.source.token
-        plain = Variable(self._dims, data, self._attrs, self._encoding, fastpath=True)
-        return plain.chunk(chunks, name, lock, inline_array, manager, extra, **kwargs)
+        plain = with_data(self, data)
+        return plain.chunk(chunks, name, lock, inline_array, chunked_array_type, extra, **kwargs)
 
     def _settle(self) -> Any:
-        *outer, inner = wrappers(self._data)
+        *outer, inner = wrappers(data_of(self))
         cached_elsewhere = outer and not isinstance(inner, np.ndarray)
         if not (isinstance(inner, LazyArray) or cached_elsewhere):
             self.__class__ = Variable  # type: ignore[assignment]
@@ -100,17 +98,15 @@ class LoadedVariable(Variable):
     @Variable.data.setter  # type: ignore[attr-defined]
     def data(self, data: Any) -> None:
         self.__class__ = Variable  # type: ignore[assignment]
-        if not isinstance(data, ExplicitlyIndexed):
+        if not is_lazy_array(data):
             self.data = data
 
 
 def with_prototype(variable: Variable, prototype: Prototype) -> Variable | None:
     """The same unread variable with other blocks; None if it is not one of our unread ones."""
-    lazy = unwrapped(variable._data)
+    lazy = unwrapped(data_of(variable))
     if lazy is None:
         return None
-    data: Any = LazyArray(lazy.source.with_prototype(prototype), lazy.selection)
-    for guard in reversed(wrappers(variable._data)[:-1]):
-        data = type(guard)(data)
+    moved = LazyArray(lazy.source.with_prototype(prototype), lazy.selection)
     kind = Variable if prototype == NUMPY else StoredVariable
-    return kind(variable.dims, data, variable.attrs, variable.encoding, fastpath=True)
+    return with_data(variable, guarded_like(data_of(variable), moved), kind)

@@ -5,21 +5,14 @@ from __future__ import annotations
 import sys
 import threading
 from functools import cached_property
-from typing import Any
+
+from xr_backend.compat.dask_schedulers import forget_thread_pools
 
 
 def recover() -> None:
-    _restart_dask()
+    forget_thread_pools()
     if sys.version_info < (3, 12):
         _unlock_properties()
-
-
-def _restart_dask() -> None:
-    """Dask's threaded scheduler keeps its pools, whose threads a fork leaves behind."""
-    threaded: Any = sys.modules.get("dask.threaded")
-    if hasattr(threaded, "default_pool"):
-        threaded.default_pool, threaded.pools_lock = None, threading.Lock()
-        threaded.pools.clear()
 
 
 def _unlock_properties() -> None:

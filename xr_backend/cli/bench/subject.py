@@ -13,6 +13,7 @@ import xarray as xr
 
 from xr_backend.api.masks import apply_masks
 from xr_backend.catalog.stored import StoredArray
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.entrypoint import Entrypoint
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import NotFoundError
@@ -45,7 +46,7 @@ class Subject:
             str(key): (field, lazy.source.array)
             for key, field in dataset.data_vars.items()
             if field.ndim and field.size and field.dtype.kind in "biuf"
-            if name in (None, key) and (lazy := unwrapped(field.variable._data)) is not None
+            if name in (None, key) and (lazy := unwrapped(data_of(field.variable))) is not None
         }
         if not fit:
             raise NotFoundError(

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 from xarray import Dataset, Variable
-from xarray.conventions import CF_RELATED_DATA
 
+from xr_backend.compat.xarray_conventions import CF_RELATED_DATA
 from xr_backend.engine.members import bounds_names, words
 from xr_backend.errors import MetadataError, XrBackendError
 from xr_backend.write.convert import attributes, times, values

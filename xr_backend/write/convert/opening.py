@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from xr_backend.compat.xarray_engines import netcdf4_datatype
 from xr_backend.engine.entrypoint import Entrypoint
-from xr_backend.engine.lazy import wrappers
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.stores.redact import public_url
 from xr_backend.stores.reference_files import is_references_path
@@ -153,9 +153,7 @@ def _prepare(variable: xr.Variable, owner: str, file: str, chunked: bool) -> Non
 
 def _is_ragged(variable: xr.Variable) -> bool:
     """xarray gives such a variable the dtype of its lists' items, so netCDF4 has to be asked."""
-    stored = wrappers(variable._data)[-1]
-    if type(stored).__name__ == "NetCDF4ArrayWrapper":
-        datatype = stored.get_array().datatype
+    if (datatype := netcdf4_datatype(variable)) is not None:
         return type(datatype).__name__ == "VLType" and datatype.dtype is not str
     return isinstance((variable.dtype.metadata or {}).get("vlen"), np.dtype)  # as h5py marks it
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from numpy.typing import NDArray
-from xarray import Variable, conventions
+from xarray import Variable
 
+from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError
 from xr_backend.write.convert.opening import File
@@ -71,7 +72,7 @@ def _spell_out_characters(parts: list[Part], concat_dim: str | None) -> None:
         is_mixed = len(holders) < sum(name in part.variables for part in parts)
         if len(widths) > 1 or is_mixed or name in (concat_dim, found[0].dims[0]):
             for part, variable in zip(holders, found, strict=True):
-                part.variables[name] = conventions.decode_cf_variable(
+                part.variables[name] = decode_cf_variable(
                     name, variable, mask_and_scale=False, decode_times=False
                 )
 

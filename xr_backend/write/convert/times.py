@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from xarray import Dataset, SerializationWarning, Variable, conventions
+from xarray import Dataset, SerializationWarning, Variable
 from xarray.coders import CFDatetimeCoder, CFTimedeltaCoder
-from xarray.coding.times import infer_datetime_units
 
+from xr_backend.compat.xarray_conventions import decode_cf_variable, infer_datetime_units
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError
 from xr_backend.write.encode import clock
@@ -89,7 +89,7 @@ def _decoded(name: str, file: str, variable: Variable, use_cftime: Any) -> Varia
     try:
         with warnings.catch_warnings(action="ignore", category=SerializationWarning):
             coder = CFDatetimeCoder(use_cftime=use_cftime)
-            result = conventions.decode_cf_variable(
+            result = decode_cf_variable(
                 name, variable, decode_times=coder, decode_timedelta=CFTimedeltaCoder()
             )
             return result if result.chunks else result.compute()

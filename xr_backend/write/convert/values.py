@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from dask.array.utils import meta_from_array
 from numpy.typing import NDArray
-from xarray import SerializationWarning, Variable, conventions
+from xarray import SerializationWarning, Variable
 
+from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.write.convert import times
 from xr_backend.write.convert.parts import Part
@@ -51,9 +53,7 @@ def unified(name: str, pieces: Pieces) -> Pieces:
 def unpacked(variable: Variable) -> Variable:
     variable = variable.copy(deep=False)  # xarray takes the _FillValue out of what it is given
     with warnings.catch_warnings(action="ignore", category=SerializationWarning):
-        return conventions.decode_cf_variable(
-            "", variable, concat_characters=False, decode_times=False
-        )
+        return decode_cf_variable("", variable, concat_characters=False, decode_times=False)
 
 
 def enum_of(variable: Variable) -> Mapping[str, Any]:
@@ -140,5 +140,5 @@ def _guarded(variable: Variable, is_wrong: Callable[[Any], Any], message: str) -
 
     data = variable.data
     return variable.copy(
-        data=data.map_blocks(check, meta=data._meta) if variable.chunks else check(data)
+        data=data.map_blocks(check, meta=meta_from_array(data)) if variable.chunks else check(data)
     )

@@ -6,16 +6,17 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-from xarray import Variable, conventions
+from xarray import Variable
 
 from xr_backend.codecs import dtypes
+from xr_backend.compat.xarray_conventions import CF_RELATED_DATA, ensure_not_multiindex
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.write.encode import marks, text, times, undecoded
 from xr_backend.write.encode.packing import PACKING, SCALING, Pack, is_numeric, pack_for
 from xr_backend.write.encode.times import is_time
 
-KEYS = {*PACKING, *times.KEYS, *conventions.CF_RELATED_DATA, "dtype", "char_dim_name"}
+KEYS = {*PACKING, *times.KEYS, *CF_RELATED_DATA, "dtype", "char_dim_name"}
 
 # In an encoding that the user did not name in `encoding=`: where it is from.
 ORIGIN, FILE, VARIABLE = "origin", "file", "variable"
@@ -30,7 +31,7 @@ class Encoded(NamedTuple):
 
 def encode_new(name: str, variable: Variable) -> Encoded:
     """By the variable's own `encoding`."""
-    conventions.ensure_not_multiindex(variable, name=name)
+    ensure_not_multiindex(variable, name=name)
     wanted = variable.encoding.get("dtype")
     wanted = None if wanted is None or np.dtype(wanted).kind in "mM" else np.dtype(wanted)
     flags = enum_flags(variable.dtype) or enum_flags(wanted)
@@ -38,7 +39,7 @@ def encode_new(name: str, variable: Variable) -> Encoded:
     attrs, encoding = variable.attrs, variable.encoding
     if attrs.keys().isdisjoint(flags):
         attrs.update(flags)
-    for key in conventions.CF_RELATED_DATA:
+    for key in CF_RELATED_DATA:
         if encoding.get(key) is not None:
             attrs.setdefault(key, encoding[key])
     timed = is_time(variable)

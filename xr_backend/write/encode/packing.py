@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from xarray import Variable
-from xarray.coding.variables import CFScaleOffsetCoder
 
 from xr_backend.codecs import dtypes
+from xr_backend.compat.xarray_conventions import CFScaleOffsetCoder
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.write.encode import marks as marking
 

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from xarray import Variable
-from xarray.backends.zarr import FillValueCoder
 
 from xr_backend.codecs import dtypes
+from xr_backend.compat.xarray_engines import zarr_engine_masks_bytes
 from xr_backend.errors import UnsupportedError
 from xr_backend.write.encode import marks as marking
 from xr_backend.write.encode.packing import Pack
@@ -72,7 +71,7 @@ def encode_new(variable: Variable, wanted: np.dtype | None) -> tuple[Variable, P
         del attrs["missing_value"]
 
     if is_bytes and marks:
-        as_fill = len(marks) == 1 and marks[0].isascii() and _xarray_masks_bytes()
+        as_fill = len(marks) == 1 and marks[0].isascii() and zarr_engine_masks_bytes()
         # Either spelling costs something, and an empty mark is mostly Zarr v2's default.
         if not (as_fill and marks[0]) and not _has_gaps(variable, typed[: len(raw)]):
             marks = typed = []
@@ -156,12 +155,3 @@ def _filled(
     elif not any(value.endswith(b"\0") for value in values.flat):  # which NumPy's bytes drop
         values = values.astype(np.bytes_)
     return Variable(variable.dims, values, variable.attrs, variable.encoding, fastpath=True)
-
-
-@cache
-def _xarray_masks_bytes() -> bool:
-    """This can go when the oldest xarray that we support is newer than 2026.9."""
-    try:
-        return bool(FillValueCoder.decode(" ", np.dtype("S1")) == b" ")
-    except (TypeError, ValueError):
-        return False

@@ -11,9 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from xarray import SerializationWarning, Variable, apply_ufunc
-from xarray.coding.times import infer_datetime_units, infer_timedelta_units
-from xarray.core.common import contains_cftime_datetimes
 
+from xr_backend.compat.xarray_conventions import (
+    contains_cftime_datetimes,
+    infer_datetime_units,
+    infer_timedelta_units,
+)
 from xr_backend.errors import MetadataError, UnsupportedError, XrBackendError
 from xr_backend.runtime.location import Location
 from xr_backend.write.encode import clock as clocks

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from xarray import Variable, conventions
+from xarray import Variable
 
+from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.errors import MetadataError
 from xr_backend.write.encode import clock as clocks
 from xr_backend.write.encode import marks, packing, text, times
@@ -58,7 +59,7 @@ def check_timing(variable: Variable, ours: Mapping[Any, Any], attrs: Mapping[str
         if (own.origin, own.step) == (clock.origin, clock.step):
             if not one_calendar:  # counting refuses the dates on which the two differ
                 raw = Variable(variable.dims, variable.values, {**variable.attrs, **ours})
-                clock.count(conventions.decode_cf_variable("time", raw).values, whole=False)
+                clock.count(decode_cf_variable("time", raw).values, whole=False)
             return
     if kind is None:
         raise MetadataError(

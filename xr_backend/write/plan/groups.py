@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from xarray import DataArray, Dataset, DataTree, Variable, conventions
+from xarray import DataArray, Dataset, DataTree, Variable
 
 from xr_backend.catalog.zarr.consolidated import is_name
+from xr_backend.compat.xarray_conventions import encode_dataset_coordinates
 from xr_backend.errors import NotFoundError, UnsupportedError
 from xr_backend.runtime.location import Location
 from xr_backend.write.encode import cf, storage
@@ -43,7 +44,7 @@ def variables_of(dataset: Dataset, encoding: Mapping) -> tuple[dict[str, Variabl
         raise NotFoundError(f"encoding= names {unknown}, but there is no such variable to write.")
     if bad := [name for name in dataset.variables if not (isinstance(name, str) and is_name(name))]:
         raise UnsupportedError(f"Zarr does not allow the names {bad}. Rename those variables.")
-    variables, attrs = conventions.encode_dataset_coordinates(dataset)
+    variables, attrs = encode_dataset_coordinates(dataset)
     for name, variable in variables.items():
         if name in encoding:
             with Location(variable=name):

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from xarray import Variable
-from xarray.core.indexing import ExplicitlyIndexed
 
-from xr_backend.engine.lazy import wrappers
+from xr_backend.compat.xarray_indexing import innermost, is_lazy_array
+from xr_backend.compat.xarray_variables import data_of, is_in_memory
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.write.shards.writer import Writer
@@ -38,13 +38,13 @@ class Job:
 
     @property
     def is_lazy(self) -> bool:
-        *_, inner = wrappers(self.variable._data)
-        unread = isinstance(self.variable._data, ExplicitlyIndexed) and not is_on_device(inner)
-        return self.is_chunked or (unread and not self.variable._in_memory)
+        data = data_of(self.variable)
+        unread = is_lazy_array(data) and not is_on_device(innermost(data))
+        return self.is_chunked or (unread and not is_in_memory(self.variable))
 
     def check(self) -> None:
         """Raise now if values that are in host memory do not fit."""
-        values, array, pack = self.variable._data, self.writer.array, self.writer.pack
+        values, array, pack = data_of(self.variable), self.writer.array, self.writer.pack
         if pack and isinstance(values, np.ndarray):
             flags: Any = ["external_loop", "buffered", "refs_ok"]
             with array.location():

@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xarray import Dataset, Variable, conventions
+from xarray import Dataset, Variable
 
 from xr_backend.catalog.zarr.documents import brief
 from xr_backend.catalog.zarr.files import join
+from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.engine.members import bounds_names, words
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.runtime.location import Location
@@ -224,7 +225,7 @@ class Labeller:
         first = np.unravel_index(differ.argmax(), stored.shape)
         label = Variable((), stored[first], group.raw(name).attrs)
         with suppress(ValueError, OverflowError):
-            label = conventions.decode_cf_variable(name, label, decode_timedelta=True)
+            label = decode_cf_variable(name, label, decode_timedelta=True)
         ours, theirs = (brief(str(on_host(v.compute().data)[()])) for v in (given[first], label))
         hint = "Select or interpolate the data to the store's labels"
         if self.placing.region.keys() & set(given.dims):
@@ -273,7 +274,7 @@ def _as_stored(name: str, given: Variable, group: Existing) -> NDArray[Any] | No
     """None if the array cannot hold these labels, which therefore are not its."""
     raw = group.raw(name)
     if meaning.counts_dates(given.attrs) and meaning.difference(given.attrs, raw.attrs):
-        given = conventions.decode_cf_variable(name, given)
+        given = decode_cf_variable(name, given)
     check_meaning(given, raw)
     try:
         encoded = cf.encode_like(name, given, raw.dtype, raw.attrs)

@@ -11,6 +11,7 @@ import numpy as np
 from xarray import Dataset, Variable
 
 from xr_backend.compat.dask_graphs import was_just_chunked
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError
 from xr_backend.write.encode.cf import is_time
@@ -130,7 +131,7 @@ class Shaper:
         if chunks is None and is_step and self.template is None and 0 < step < _STEP_ROOM_BYTES:
             chunks = (_STEP_ROOM_BYTES // step, *shape[1:])
         # A reduction leaves tiny blocks that nobody has asked for.
-        meant = itemsize * math.prod(block) >= _TINY_BYTES or was_just_chunked(variable._data)
+        meant = itemsize * math.prod(block) >= _TINY_BYTES or was_just_chunked(data_of(variable))
         return layout.choose(
             shape,
             itemsize,

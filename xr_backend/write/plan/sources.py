@@ -10,6 +10,8 @@ from xarray import Variable
 
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.compat import dask_graphs
+from xr_backend.compat.xarray_engines import was_just_opened, wrapped_array
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.graph.array import layer_of
 from xr_backend.graph.leaf import Leaf
@@ -20,7 +22,7 @@ from xr_backend.stores.resolve import open_store
 
 def places_read(variable: Variable) -> set[str]:
     """Those that it reads through xr_backend or zarr-python, unless a function hides them."""
-    data: Any = variable._data
+    data = data_of(variable)
     held = [data]
     if variable.chunks is not None:
         held = list(dask_graphs.constants(data))
@@ -29,13 +31,13 @@ def places_read(variable: Variable) -> set[str]:
 
 def is_unchanged(variable: Variable, where: str) -> bool:
     """Whether it is all of the array at this place, just as it was opened."""
-    data: Any = variable._data
+    data = data_of(variable)
     if places_read(variable) != {where}:
         return False
     if (layer := layer_of(data)) is not None:
         view: Any = layer.view if isinstance(layer.view, Leaf) else None
-    elif variable.chunks is not None:  # as engine="zarr" names it
-        return bool(data.name.startswith("open_dataset-"))
+    elif variable.chunks is not None:
+        return was_just_opened(data)
     else:
         view = unwrapped(data)
     if view is None or view.source.array.options.missing_chunks == "nan":  # holes read otherwise
@@ -53,8 +55,10 @@ def _places(held: Any) -> Iterator[str]:
     elif (package := type(held).__module__.partition(".")[0]) == "zarr":
         if hasattr(held, "store_path"):
             yield open_store(held, Options()).place("")
-    elif package in ("xarray", "xr_backend"):  # a lazy array, or a wrapper around one
-        for name in ("source", "_stored", "array", "_array"):
+    elif package == "xarray":
+        yield from _places(wrapped_array(held))
+    elif package == "xr_backend":  # a lazy array, or a wrapper around one
+        for name in ("source", "_stored", "array"):
             if (inner := getattr(held, name, None)) is not None:
                 yield from _places(inner)
                 return

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from xarray import Variable
 
 from xr_backend.compat import dask_graphs
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import UnsupportedError
 from xr_backend.graph.array import from_source, layer_of
@@ -40,7 +41,7 @@ class Input:
 
 def input_of(job: Job) -> Input:
     """Stored values are read straight to the host, in whatever blocks suit the write."""
-    data: Any = job.variable._data
+    data = data_of(job.variable)
     if (lazy := unwrapped(data)) is not None:
         data = from_source(lazy.source, -1, lazy.selection)
     elif not job.is_chunked:

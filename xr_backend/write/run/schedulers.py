@@ -11,8 +11,8 @@ import dask
 import dask.local
 import dask.threaded
 from dask.base import get_scheduler
-from dask.callbacks import Callback
 
+from xr_backend.compat.dask_schedulers import callbacks_with, thread_pool
 from xr_backend.runtime.threads import CORES
 
 Tick = Callable[[int], None]
@@ -49,14 +49,13 @@ class Scheduler:
                 if isinstance(key, tuple) and key[0] in names:
                     tick(next(done))
 
-            keywords["callbacks"] = [*Callback.active, Callback(posttask=after)._callback]
+            keywords["callbacks"] = callbacks_with(posttask=after)
         with ExitStack() as stack:
             if self._get is dask.threaded.get and not dask.config.get("pool", None):
                 # With a pool of its own, a write that fails has stopped before that shows.
                 size = keywords.pop("num_workers", None) or dask.config.get("num_workers", None)
                 size = min(size or CORES, most or size or CORES)
-                pool = dask.threaded.ContextAwareThreadPoolExecutor(size)
-                keywords.setdefault("pool", stack.enter_context(pool))
+                keywords.setdefault("pool", stack.enter_context(thread_pool(size)))
             return dask.compute(*arrays, **keywords)
 
 

@@ -1,0 +1,43 @@
+"""The insides of Dask's local schedulers."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any
+
+
+def callbacks_with(posttask: Callable[..., None]) -> list[Any]:
+    """For `compute(callbacks=)`: the process's own callbacks, and this one for that call alone.
+
+    This can go when that keyword takes a `Callback`, and adds it to those that are active.
+    https://github.com/dask/dask/blob/main/dask/callbacks.py
+    """
+    from dask.callbacks import Callback
+
+    return [*Callback.active, Callback(posttask=posttask)._callback]
+
+
+def thread_pool(size: int) -> Executor:
+    """A pool like the threaded scheduler's own, whose tasks see the caller's context variables.
+
+    This can go when that scheduler passes the context on to any pool.
+    https://github.com/dask/dask/blob/main/dask/threaded.py
+    """
+    from dask.threaded import ContextAwareThreadPoolExecutor
+
+    return ContextAwareThreadPoolExecutor(size)
+
+
+def forget_thread_pools() -> None:
+    """For a forked child: the threaded scheduler keeps its pools, whose threads are left behind.
+
+    This can go when Dask does so itself, by `os.register_at_fork`.
+    https://github.com/dask/dask/blob/main/dask/threaded.py
+    """
+    threaded: Any = sys.modules.get("dask.threaded")
+    if hasattr(threaded, "default_pool"):
+        threaded.default_pool, threaded.pools_lock = None, threading.Lock()
+        threaded.pools.clear()
