@@ -3,8 +3,10 @@
 import asyncio
 import json
 import pickle
+import re
 import subprocess
 import sys
+import warnings
 
 import dask
 import numpy as np
@@ -325,8 +327,13 @@ def test_groups_never_share_a_name(tree):
     assert not (groups["/k"].s == groups["/g"].s).any()
 
 
-def test_open_groups_honours_decode_cf(store):
-    assert xr.open_groups(store, engine="xr_backend", decode_cf=False)["/"].t2m.dtype == "i2"
+def test_open_groups_says_how_to_leave_values_undecoded(store):
+    with pytest.warns(UserWarning, match="does not pass decode_cf=False") as caught:
+        xr.open_groups(store, engine="xr_backend", decode_cf=False)
+    remedy = dict.fromkeys(re.findall(r"(\w+)=False", str(caught.pop(UserWarning).message)), False)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        raw = xr.open_groups(store, engine="xr_backend", **remedy)["/"]
+    xr.testing.assert_identical(raw, xr.open_dataset(store, engine="zarr", decode_cf=False))
 
 
 def test_programs_that_name_no_engine_keep_zarr_python(store):

@@ -6,12 +6,11 @@ needs has gone. A test in tests/gpu then fails.
 
 from __future__ import annotations
 
-import functools
-import importlib
-import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
+
+from xr_backend.compat.wrapping import wrap
 
 
 def hide_from_xarray(kind: type) -> None:
@@ -50,7 +49,7 @@ def load_for_xarray(kind: type) -> None:
         return own(data, *args, **options)
 
     for name in ("asarray", "broadcast_to"):
-        _wrap("xarray.core.duck_array_ops", name, diverted)
+        wrap("xarray.core.duck_array_ops", name, diverted)
 
 
 def let_xarray_use_flox(kind: type) -> None:
@@ -67,7 +66,7 @@ def let_xarray_use_flox(kind: type) -> None:
         return own(dataset.drop_vars(ours) if ours else obj)
 
     for module in ("xarray.core._aggregations", "xarray.core.groupby"):
-        _wrap(module, "contains_only_chunked_or_numpy", diverted)
+        wrap(module, "contains_only_chunked_or_numpy", diverted)
 
 
 def divert_flox(kind: type, aggregate: Callable[..., Any]) -> None:
@@ -83,7 +82,7 @@ def divert_flox(kind: type, aggregate: Callable[..., Any]) -> None:
         return own(labels, array, **options)
 
     for module in ("flox.core", "flox.scan", "flox.aggregations"):
-        _wrap(module, "generic_aggregate", diverted, positional=2)
+        wrap(module, "generic_aggregate", diverted, positional=2)
 
 
 def divert_dask_quantiles(kind: type, nanquantile: Callable[..., Any]) -> None:
@@ -96,7 +95,7 @@ def divert_dask_quantiles(kind: type, nanquantile: Callable[..., Any]) -> None:
     def diverted(own: Callable[..., Any], block: Any, *args: Any, **options: Any) -> Any:
         return (nanquantile if isinstance(block, kind) else own)(block, *args, **options)
 
-    _wrap("dask.array.reductions", "_custom_nanquantile", diverted)
+    wrap("dask.array.reductions", "_custom_nanquantile", diverted)
 
 
 def let_cupy_stack(kind: type) -> None:
@@ -119,23 +118,4 @@ def let_cupy_stack(kind: type) -> None:
         stacks = first is not obj and isinstance(first, base)
         return own(unwrap(obj) if stacks else obj, *args, **options)
 
-    _wrap("cupy._core", "array", diverted)
-
-
-def _wrap(module_name: str, name: str, diverted: Callable[..., Any], positional: int = 1) -> None:
-    """Replace a module's function by `diverted`, which gets the original first.
-
-    A call that names the arguments which `diverted` looks at goes to the original.
-    """
-    with suppress(ImportError, AttributeError):
-        with warnings.catch_warnings(action="ignore"):  # the user did not ask for this import
-            module = importlib.import_module(module_name)
-        own = getattr(module, name)
-
-        @functools.wraps(own)
-        def wrapper(*args: Any, **options: Any) -> Any:
-            if len(args) < positional:
-                return own(*args, **options)
-            return diverted(own, *args, **options)
-
-        setattr(module, name, wrapper)
+    wrap("cupy._core", "array", diverted)

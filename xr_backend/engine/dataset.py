@@ -8,22 +8,21 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from xarray import Coordinates, Dataset, Variable
 
-from xr_backend.catalog.metadata import ArrayMeta, check_objects
+from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.hierarchy import ArrayNode
 from xr_backend.compat.xarray_conventions import decode_cf_variables
-from xr_backend.compat.xarray_indexing import innermost
-from xr_backend.compat.xarray_variables import data_of, with_data
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.decoding import decoding_source
-from xr_backend.engine.lazy import LazyArray
+from xr_backend.engine.hooks import check_coordinate
+from xr_backend.engine.lazy import LazyArray, source_of
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.raw import dimension_names, raw_variable
 from xr_backend.engine.request import OpenRequest
-from xr_backend.engine.variable import LoadedVariable, StoredVariable
-from xr_backend.errors import MetadataError, XrBackendError
+from xr_backend.engine.variable import unread_variable
+from xr_backend.errors import LimitError, MetadataError, XrBackendError
 from xr_backend.graph.chunks import preferred_blocks
 from xr_backend.memory.cuda import fits_device
 from xr_backend.memory.prototype import NUMPY, Prototype
@@ -67,7 +66,7 @@ def _raw_variables(
     metas = {name: _meta(store, name, node) for name, node in wanted.items()}
     taken = {*nodes, *(dim for meta in metas.values() for dim in meta.dims or () if dim)}
     time_bounds = bounds_names(meta.attrs for meta in metas.values() if _is_time(meta))
-    variables, limits = {}, request.options.limits
+    variables = {}
     for name, meta in metas.items():
         array = StoredArray(
             store, nodes[name].path, meta, request.options, nodes[name].consolidated
@@ -75,16 +74,13 @@ def _raw_variables(
         dims = dimension_names(array.path or name, meta.dims, len(meta.shape), taken)
         # xarray reads an index whole, and before that the first and last value of each time.
         sampled = request.decoders["decode_times"] and (_is_time(meta) or name in time_bounds)
-        keep = (dims == (name,) and request.indexes) or (sampled and _is_one_small_chunk(meta))
+        keep = (dims == (name,) and request.will_index) or (sampled and _is_one_small_chunk(meta))
         with array.location():
-            if keep or request.chunks is not None:
-                check_objects(meta, limits)
-            if keep:
-                nbytes = math.prod(meta.shape) * meta.dtype.itemsize
-                limits.check("coordinate_bytes", nbytes, "The size of the coordinate")
-            mask = request.use_zarr_fill_value_as_mask
             variables[name] = raw_variable(
-                array, dims, fill_is_mask=mask, keep=keep and all(meta.shape)
+                array,
+                dims,
+                fill_is_mask=request.use_zarr_fill_value_as_mask,
+                keep=keep and _can_keep(array),
             )
     return variables
 
@@ -106,6 +102,14 @@ def _is_time(meta: ArrayMeta) -> bool:
 def _is_one_small_chunk(meta: ArrayMeta) -> bool:
     counts = (axis.count(length) for axis, length in zip(meta.chunks, meta.shape, strict=True))
     return math.prod(counts) == 1 and math.prod(meta.shape) * meta.dtype.itemsize <= _KEEP_BYTES
+
+
+def _can_keep(array: StoredArray) -> bool:
+    try:
+        check_coordinate(array)
+    except LimitError:  # which is raised again if xarray comes to load it
+        return False
+    return all(array.meta.shape)
 
 
 def _stand_ins(nodes: Mapping[str, ArrayNode], request: OpenRequest) -> dict[Any, Variable]:
@@ -132,35 +136,19 @@ def _check_lengths(variables: Mapping[str, Variable]) -> None:
 
 def _fetch_kept(variables: Iterable[Variable], request: OpenRequest) -> None:
     """Fetch side by side what xarray is about to read one after another."""
-    sources = [_source(variable) for variable in variables]
-    fetch_each(keep, [s for s in sources if s.kept], request.options.remote.concurrency)
-
-
-def _source(variable: Variable) -> Any:
-    return getattr(innermost(data_of(variable)), "source", None)
+    kept = [source for source in map(source_of, variables) if source and source.kept]
+    fetch_each(keep, kept, request.options.remote.concurrency)
 
 
 def _finished(variable: Variable, request: OpenRequest, *, is_data: bool) -> Variable:
     """The decoded variable, on one source that does the decoding and makes the right blocks."""
     data = data_of(variable)
     prototype: Prototype = NUMPY
-    if (raw := _source(variable)) is not None:
+    if (raw := source_of(variable)) is not None:
         blocks = preferred_blocks(raw.array.meta, variable.dtype.itemsize)
         variable.encoding["preferred_chunks"] = dict(zip(variable.dims, blocks, strict=False))
     if (source := decoding_source(data)) is not None:
         if is_data and fits_device(source.dtype):
             prototype = request.prototype
         data = LazyArray(source if prototype == NUMPY else replace(source, prototype=prototype))
-    # Python lets a subclass answer a comparison first, which would reorder the result's dims.
-    kind = Variable if request.chunks is None and prototype == NUMPY else StoredVariable
-    if _defeats_auto(variable, request.chunks):
-        kind, data = LoadedVariable, np.asarray(data)
-    return with_data(variable, data, kind)
-
-
-def _defeats_auto(variable: Variable, chunks: Any) -> bool:
-    """Whether xarray would fail to chunk it: Dask cannot size strings of any length."""
-    if not variable.dtype.hasobject or "units" in variable.encoding:  # xarray sizes cftime
-        return False
-    sizes = map(chunks.get, variable.dims) if isinstance(chunks, Mapping) else [chunks]
-    return any(isinstance(size, str) for size in sizes)
+    return unread_variable(variable, data, prototype)

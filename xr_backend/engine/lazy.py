@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from xarray import Variable
 
-from xr_backend.compat.xarray_indexing import LazilyIndexed, unguarded
+from xr_backend.compat.xarray_indexing import LazilyIndexed, innermost, unguarded
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.indexing.keys import numpy_selection, outer_selection
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda_prototype import CuPyPrototype
@@ -70,3 +72,9 @@ def unwrapped(data: Any) -> LazyArray | None:
     """The lazy array that has the same values as `data`, if there is one."""
     inner = unguarded(data)
     return inner if isinstance(inner, LazyArray) else None
+
+
+def source_of(variable: Variable) -> Source | None:
+    """What an unread variable of ours reads from, whatever xarray then does to the values."""
+    inner = innermost(data_of(variable))
+    return inner.source if isinstance(inner, LazyArray) else None

@@ -13,6 +13,7 @@ from xarray import Dataset, DataTree
 
 from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
+from xr_backend.engine import hooks
 from xr_backend.engine.dataset import build_dataset
 from xr_backend.engine.members import array_members
 from xr_backend.engine.request import OpenRequest
@@ -20,6 +21,8 @@ from xr_backend.errors import MetadataError, NotFoundError
 from xr_backend.runtime.location import Location
 from xr_backend.stores.base import Store
 from xr_backend.stores.resolve import open_store
+
+hooks.install()
 
 
 def open_dataset(source: Any, keywords: Mapping[str, Any]) -> Dataset:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from types import FrameType
 from typing import Any
 
+from xr_backend.compat import xarray_opening
 from xr_backend.errors import UnsupportedError
 from xr_backend.memory.prototype import Prototype
 from xr_backend.memory.resolve import resolve_prototype
@@ -31,8 +31,7 @@ class OpenRequest:
     decoders: Mapping[str, Any]  # keywords for xarray's CF decoding
     variables: tuple[str, ...] | None
     drop_variables: frozenset[str]
-    chunks: Any  # as given to xarray, which applies it once the engine has returned
-    indexes: bool  # whether xarray will then load the dimension coordinates
+    will_index: bool  # xarray is known to load the dimension coordinates next: only spares reads
     group: str | None = None
     consolidated: bool | None = None
     storage_options: dict[str, Any] | None = None
@@ -41,12 +40,17 @@ class OpenRequest:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> OpenRequest:
-        rest, caller = dict(keywords), _xarray_arguments()
+        rest, known = dict(keywords), xarray_opening.hints()
         _check_mode(rest.pop("mode", "r"))
         options = Options.resolve(**{name: rest.pop(name, None) for name in _OPTIONS})
         decoders = {name: rest.pop(name, default) for name, default in _DECODERS.items()}
-        if caller.get("decode_cf") is False:  # open_groups forgets to pass this on
-            decoders = dict.fromkeys(_DECODERS, False)
+        if known.drops_decode_cf and (on := [n for n, v in decoders.items() if v]):
+            warnings.warn(
+                "xarray.open_groups does not pass decode_cf=False on to an engine, so values are "
+                f"decoded. Pass {', '.join(f'{name}=False' for name in on)}, or use open_datatree.",
+                UserWarning,
+                stacklevel=1,
+            )
         variables = rest.pop("variables", None)
         return cls(
             options=options,
@@ -54,8 +58,7 @@ class OpenRequest:
             decoders=decoders,
             variables=None if variables is None else _names(variables),
             drop_variables=frozenset(_names(rest.pop("drop_variables", None))),
-            chunks=caller.get("chunks", {}),
-            indexes=caller.get("create_default_indexes", True),
+            will_index=known.will_index,
             **rest,
         )
 
@@ -72,18 +75,3 @@ def _check_mode(mode: str | None) -> None:
             f"Opening never changes a store, so mode={mode!r} is refused. To read, leave mode "
             "out; to write, use to_zarr."
         )
-
-
-def _xarray_arguments() -> Mapping[str, Any]:
-    """The arguments of the xarray function that called the engine, or none if none did.
-
-    xarray does not tell an engine what it will do with its result. Knowing saves reads, and values
-    are right without it.
-    """
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        in_api = frame.f_globals.get("__name__") == "xarray.backends.api"
-        if in_api and frame.f_code.co_name in ("open_dataset", "open_datatree", "open_groups"):
-            return frame.f_locals
-        frame = frame.f_back
-    return {}

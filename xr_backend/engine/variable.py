@@ -14,7 +14,7 @@ import numpy as np
 from xarray import Variable
 
 from xr_backend.compat.xarray_chunks import chunks_with_dask
-from xr_backend.compat.xarray_indexing import guarded_like, innermost, is_lazy_array, wrappers
+from xr_backend.compat.xarray_indexing import guarded_like, innermost, wrappers
 from xr_backend.compat.xarray_variables import data_of, with_data
 from xr_backend.engine.lazy import LazyArray, unwrapped
 from xr_backend.errors import UnsupportedError
@@ -90,16 +90,13 @@ class StoredVariable(Variable):
         return self
 
 
-class LoadedVariable(Variable):
-    """Declines the lazy wrapper that xarray puts on an engine's data, and so is never chunked."""
+def unread_variable(like: Variable, data: Any, prototype: Prototype) -> Variable:
+    """A variable around lazy data, whose blocks will be the prototype's.
 
-    __slots__ = ()
-
-    @Variable.data.setter  # type: ignore[attr-defined]
-    def data(self, data: Any) -> None:
-        self.__class__ = Variable  # type: ignore[assignment]
-        if not is_lazy_array(data):
-            self.data = data
+    Python lets a subclass answer a comparison first, which reorders the result's dims. So with
+    NumPy blocks it is a plain `Variable`, unless xarray comes to chunk it as it opens it.
+    """
+    return with_data(like, data, Variable if prototype == NUMPY else StoredVariable)
 
 
 def with_prototype(variable: Variable, prototype: Prototype) -> Variable | None:
@@ -108,5 +105,4 @@ def with_prototype(variable: Variable, prototype: Prototype) -> Variable | None:
     if lazy is None:
         return None
     moved = LazyArray(lazy.source.with_prototype(prototype), lazy.selection)
-    kind = Variable if prototype == NUMPY else StoredVariable
-    return with_data(variable, guarded_like(data_of(variable), moved), kind)
+    return unread_variable(variable, guarded_like(data_of(variable), moved), prototype)

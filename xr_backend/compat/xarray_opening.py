@@ -1,0 +1,65 @@
+"""What xarray does with a dataset once an engine has returned it: index it, then chunk it.
+
+All this can go when xarray passes `chunks`, `create_default_indexes` and `decode_cf` to an engine.
+https://github.com/pydata/xarray/blob/main/xarray/backends/api.py
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Hashable, Mapping
+from types import FrameType
+from typing import Any, NamedTuple
+
+from xarray import Dataset, Variable
+
+from xr_backend.compat.wrapping import wrap
+
+_API = "xarray.backends.api"
+
+
+def before_indexing(check: Callable[[Variable], None]) -> None:
+    """Have xarray call `check` on each coordinate, of any engine, that it is about to load."""
+
+    def diverted(own: Callable[..., Any], dataset: Dataset, *args: Any, **options: Any) -> Any:
+        for name, variable in dataset.coords.variables.items():
+            if variable.dims == (name,):
+                check(variable)
+        return own(dataset, *args, **options)
+
+    wrap(_API, "_maybe_create_default_indexes", diverted)
+
+
+def before_chunking(prepare: Callable[[Variable, Any], Variable]) -> None:
+    """Have xarray chunk `prepare(variable, chunks)` for each variable, of any engine, at open."""
+
+    def diverted(own: Callable[..., Any], dataset: Dataset, *args: Any, **options: Any) -> Any:
+        _path, _engine, chunks, *_ = args
+        given = dataset.variables
+        ready: dict[Hashable, Variable] = {name: prepare(given[name], chunks) for name in given}
+        if any(ready[name] is not given[name] for name in given):
+            dataset = dataset._replace(ready)
+        return own(dataset, *args, **options)
+
+    wrap(_API, "_chunk_ds", diverted, positional=4)
+
+
+class Hints(NamedTuple):
+    """What is known of the call. It may spare work or word a warning, and change no result."""
+
+    will_index: bool = False  # xarray is about to load the dimension coordinates
+    drops_decode_cf: bool = False  # the user said `decode_cf=False`, and the engine is not told
+
+
+def hints() -> Hints:
+    """Read from the frame that called the engine, if that is xarray's own."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("xr_backend."):
+        frame = frame.f_back
+    if frame is None or frame.f_globals.get("__name__") != _API:
+        return Hints()
+    arguments: Mapping[str, Any] = frame.f_locals
+    return Hints(
+        bool(arguments.get("create_default_indexes")),
+        frame.f_code.co_name == "open_groups" and arguments.get("decode_cf") is False,
+    )

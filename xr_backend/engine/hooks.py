@@ -1,0 +1,58 @@
+"""What happens to our variables as xarray indexes and chunks a dataset that it has opened.
+
+An engine is not told whether it will, so these run when it does. They go by what a variable holds,
+whichever engine returned it, and leave all other variables alone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from xarray import Variable
+
+from xr_backend.catalog.metadata import check_objects
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.compat import xarray_opening
+from xr_backend.compat.xarray_variables import data_of, with_data
+from xr_backend.engine.lazy import source_of
+from xr_backend.engine.variable import StoredVariable
+
+
+def install() -> None:
+    xarray_opening.before_indexing(_check_index)
+    xarray_opening.before_chunking(_ready_to_chunk)
+
+
+def check_coordinate(array: StoredArray) -> None:
+    """Refuse an array that is too large to be loaded at open."""
+    meta, limits = array.meta, array.options.limits
+    with array.location():
+        check_objects(meta, limits)
+        nbytes = math.prod(meta.shape) * meta.dtype.itemsize
+        limits.check("coordinate_bytes", nbytes, "The size of the coordinate")
+
+
+def _check_index(variable: Variable) -> None:
+    if (source := source_of(variable)) is not None:
+        check_coordinate(source.array)
+
+
+def _ready_to_chunk(variable: Variable, chunks: Any) -> Variable:
+    if (source := source_of(variable)) is None:
+        return variable
+    with source.array.location():  # xarray is about to list the blocks along each axis
+        check_objects(source.array.meta, source.array.options.limits)
+    if _defeats_auto(variable, chunks):
+        return with_data(variable, np.asarray(data_of(variable)))
+    return with_data(variable, data_of(variable), StoredVariable) if variable.ndim else variable
+
+
+def _defeats_auto(variable: Variable, chunks: Any) -> bool:
+    """Whether xarray would fail to chunk it: Dask cannot size strings of any length."""
+    if not variable.dtype.hasobject or "units" in variable.encoding:  # xarray sizes cftime
+        return False
+    sizes = map(chunks.get, variable.dims) if isinstance(chunks, Mapping) else [chunks]
+    return any(isinstance(size, str) for size in sizes)
