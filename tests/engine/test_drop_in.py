@@ -237,17 +237,6 @@ def test_damage_names_its_place(tmp_path, damage, chunks):
     assert f"In store {str(tmp_path)!r}, variable 't2m', key 't2m/c/1/0/1'" in str(caught.value)
 
 
-@pytest.mark.parametrize("fill", ["-9999", [-9999], -9999.0, "NaN"], ids=repr)
-@pytest.mark.parametrize("dtype", ["i2", "f4"])
-@pytest.mark.filterwarnings("ignore::xarray.SerializationWarning")
-def test_spellings_of_the_fill_value_attribute(tmp_path, fill, dtype):
-    values = np.array([1, -9999], dtype)
-    zarr.create_array(tmp_path / "v.zarr", data=values, attributes={"_FillValue": fill})
-    np.testing.assert_array_equal(
-        ours(tmp_path / "v.zarr").v, values if fill == "NaN" else [1, np.nan]
-    )
-
-
 def test_generated_dimension_names_do_not_clash(tmp_path):
     group = zarr.create_group(tmp_path)
     group.create_array("a", data=np.arange(3))

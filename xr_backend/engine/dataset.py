@@ -75,13 +75,13 @@ def _raw_variables(
         # xarray reads an index whole, and before that the first and last value of each time.
         sampled = request.decoders["decode_times"] and (_is_time(meta) or name in time_bounds)
         keep = (dims == (name,) and request.will_index) or (sampled and _is_one_small_chunk(meta))
-        with array.location():
-            variables[name] = raw_variable(
-                array,
-                dims,
-                fill_is_mask=request.use_zarr_fill_value_as_mask,
-                keep=keep and _can_keep(array),
-            )
+        variables[name] = raw_variable(
+            array,
+            dims,
+            fill_is_mask=request.use_zarr_fill_value_as_mask,
+            keep=keep and _can_keep(array),
+            to_decode=request.masks_and_scales(name),
+        )
     return variables
 
 

@@ -62,6 +62,10 @@ class OpenRequest:
             **rest,
         )
 
+    def masks_and_scales(self, name: str) -> bool:
+        asked = self.decoders["mask_and_scale"]
+        return bool(asked.get(name, True) if isinstance(asked, Mapping) else asked)
+
 
 def _names(given: str | Iterable[str] | None) -> tuple[str, ...]:
     return () if given is None else (given,) if isinstance(given, str) else tuple(given)
