@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 from collections.abc import Callable
@@ -31,12 +32,17 @@ def thread_pool(size: int) -> Executor:
     return ContextAwareThreadPoolExecutor(size)
 
 
-def forget_thread_pools() -> None:
-    """For a forked child: the threaded scheduler keeps its pools, whose threads are left behind.
+def restart_threads_after_fork() -> None:
+    """In a forked child, the threaded scheduler would wait on threads that were left behind.
 
-    This can go when Dask does so itself, by `os.register_at_fork`.
+    This can go when Dask does so itself.
     https://github.com/dask/dask/blob/main/dask/threaded.py
     """
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_forget_thread_pools)
+
+
+def _forget_thread_pools() -> None:
     threaded: Any = sys.modules.get("dask.threaded")
     if hasattr(threaded, "default_pool"):
         threaded.default_pool, threaded.pools_lock = None, threading.Lock()

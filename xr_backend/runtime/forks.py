@@ -1,4 +1,4 @@
-"""What a forked child inherits from other libraries, and would wait on for ever."""
+"""What a forked child inherits from Python itself, and would wait on for ever."""
 
 from __future__ import annotations
 
@@ -6,11 +6,8 @@ import sys
 import threading
 from functools import cached_property
 
-from xr_backend.compat.dask_schedulers import forget_thread_pools
-
 
 def recover() -> None:
-    forget_thread_pools()
     if sys.version_info < (3, 12):
         _unlock_properties()
 
