@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.catalog.zarr import documents as d
-from xr_backend.catalog.zarr.attributes import Dims
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.sharding import Sharding
 from xr_backend.indexing.grid import Axis
 from xr_backend.runtime.options import Limits
 
+Dims = tuple[str | None, ...] | None
+
 
 @dataclass(frozen=True, eq=False)
 class ArrayMeta:
-    zarr_format: int
+    """A format subclasses it for what only that format has."""
+
     shape: tuple[int, ...]
     fill: NDArray[Any]  # 0-d: what absent chunks read as
     has_fill_value: bool
@@ -30,7 +33,7 @@ class ArrayMeta:
     key_prefix: tuple[str, ...]
     separator: str
     dims: Dims
-    attrs: d.Json
+    attrs: dict[str, Any]
     maybe_nested: bool = False  # v2 that names no separator: old stores have "0/0" for "0.0"
 
     @property
@@ -52,14 +55,21 @@ class ArrayMeta:
     @property
     def fill_is_mask(self) -> bool:
         """Whether xarray takes the fill value to mean "missing", unless told otherwise."""
-        return self.zarr_format == 2 and self.dtype.type is not np.void  # records have no NaN
+        return False
 
     @property
-    def encoding(self) -> d.Json:
-        """What xarray's `.encoding` says of chunks, shards and codecs."""
-        from xr_backend.catalog.zarr.encoding import describe
+    def fill_is_encoding(self) -> bool:
+        """Whether xarray's `.encoding` holds the fill value, where that is no mask."""
+        return False
 
-        return describe(self)
+    @property
+    def encoding(self) -> dict[str, Any]:
+        """What xarray's `.encoding` says of how the array is stored."""
+        lengths = partial(_lengths, limits=self.chain.limits)
+        return {
+            "chunks": tuple(map(lengths, self.chunks, self.shape)),
+            "shards": tuple(map(lengths, self.shards, self.shape)) if self.sharding else None,
+        }
 
     def chunk_counts(self, cell: tuple[int, ...]) -> tuple[int, ...]:
         """How many chunks a stored object holds along each axis."""
@@ -88,20 +98,6 @@ class ArrayMeta:
         return "/".join(map(str, cell)) if self.maybe_nested else None
 
 
-def parse_shape(document: d.Json, limits: Limits) -> tuple[int, ...]:
-    shape = d.integers(d.required(document, "shape"), "shape")
-    limits.check("dimensions", len(shape), "The number of dimensions")
-    return shape
-
-
-def parse_chunk_shape(value: Any, shape: tuple[int, ...], what: str) -> tuple[int, ...]:
-    """An axis of length 0 has no chunks, so writers may give them the length 0 too."""
-    sizes = d.integers(value, what)
-    if len(sizes) != len(shape) or any(n and not c for c, n in zip(sizes, shape, strict=True)):
-        raise d.malformed(what, f"a list of {len(shape)} positive integers", value)
-    return tuple(size or 1 for size in sizes)
-
-
 def check_objects(meta: ArrayMeta, limits: Limits, *, each_axis: bool = True) -> None:
     """For work that goes through a whole array. A few values can be read from one of any size."""
     if not each_axis:
@@ -117,3 +113,15 @@ def check_item_size(dtype: np.dtype, limits: Limits) -> None:
 
 def check_chunk_size(shape: tuple[int, ...], dtype: np.dtype, limits: Limits) -> None:
     limits.check("chunk_bytes", math.prod(shape) * dtype.itemsize, "The size of a decoded chunk")
+
+
+def _lengths(axis: Axis, length: int, limits: Limits) -> int | tuple[int, ...]:
+    """The one length of an axis's chunks or, if they differ, each of them."""
+    if axis.is_regular or not length:
+        return axis.sizes[0]
+    count = axis.count(length)
+    limits.check("index_bytes", 16 * count, "The size of a list of chunk lengths")
+    bounds = pairwise(min(n, count) for n in (*axis.first_cells, count))
+    runs = zip(axis.sizes, bounds, strict=True)
+    cut = [size for size, (first, stop) in runs for size in [size] * (stop - first)]
+    return (*cut[: count - 1], length - axis.start(count - 1))

@@ -31,7 +31,7 @@ def raw_variable(
     masks = meta.fill_is_mask if fill_is_mask is None else fill_is_mask
     if masks and meta.fill_value is not None:
         attrs["_FillValue"] = meta.fill_value
-    if not masks and meta.zarr_format == 3:
+    if not masks and meta.fill_is_encoding:
         encoding["fill_value"] = meta.fill_value
     with array.location():
         attrs = respelled(attrs, meta.dtype, typed_fill=not masks, strict=to_decode)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
+from xr_backend.catalog.metadata import Dims
 from xr_backend.catalog.zarr import documents as d
-
-Dims = tuple[str | None, ...] | None
 
 
 def of_group(stored: Any) -> d.Json:

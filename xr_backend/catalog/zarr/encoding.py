@@ -1,4 +1,4 @@
-"""An array's chunks, shards and codecs as xarray's `.encoding` holds them.
+"""An array's codecs as xarray's `.encoding` holds them.
 
 xarray saves a variable with the codecs that it finds there, so codecs that could not be written
 again are left out. That never changes a value.
@@ -7,10 +7,8 @@ again are left out. That never changes a value.
 from __future__ import annotations
 
 from collections.abc import Iterable
-from itertools import pairwise
 from typing import Any
 
-from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.zarr import documents as d
 from xr_backend.catalog.zarr import spelling
 from xr_backend.codecs.base import Codec, Size
@@ -18,7 +16,6 @@ from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.filters import PackBits, Recode
 from xr_backend.codecs.numeric import BitRoundBytes
 from xr_backend.codecs.sharding import WholeShard
-from xr_backend.indexing.grid import Axis
 
 
 class V2Codec(dict[str, Any]):
@@ -62,26 +59,7 @@ class V2Codec(dict[str, Any]):
         return not self == other
 
 
-def describe(meta: ArrayMeta) -> d.Json:
-    def sizes(axis: Axis, length: int) -> int | tuple[int, ...]:
-        if axis.is_regular or not length:
-            return axis.sizes[0]
-        count = axis.count(length)
-        meta.chain.limits.check("index_bytes", 16 * count, "The size of a list of chunk lengths")
-        runs = zip(
-            axis.sizes, pairwise(min(n, count) for n in (*axis.first_cells, count)), strict=True
-        )
-        cut = [size for size, (first, stop) in runs for size in [size] * (stop - first)]
-        return (*cut[: count - 1], length - axis.start(count - 1))
-
-    return {
-        "chunks": tuple(map(sizes, meta.chunks, meta.shape)),
-        "shards": tuple(map(sizes, meta.shards, meta.shape)) if meta.sharding else None,
-        **(_v3_codecs if meta.zarr_format == 3 else _v2_codecs)(meta.chain),
-    }
-
-
-def _v3_codecs(chain: Chain) -> d.Json:
+def v3_codecs(chain: Chain) -> d.Json:
     """Those of the innermost chunks."""
     filters, dtype = list(chain.filters), chain.dtype
     while isinstance(chain.serializer, WholeShard):
@@ -106,7 +84,7 @@ def _entries(codecs: Iterable[Codec]) -> tuple[d.Json, ...]:
     return tuple(filter(None, map(spelling.as_v3, codecs)))
 
 
-def _v2_codecs(chain: Chain) -> d.Json:
+def v2_codecs(chain: Chain) -> d.Json:
     """v3 takes only array codecs as filters, and v2 takes only one compressor."""
     on_values = Recode | PackBits | BitRoundBytes
     others = [codec for codec in chain.compressors if not isinstance(codec, on_values)]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.zarr import documents
 from xr_backend.catalog.zarr.documents import Json
+from xr_backend.catalog.zarr.metadata import ZarrMeta
 from xr_backend.errors import XrBackendError
 from xr_backend.runtime import threads
 from xr_backend.runtime.location import Location
@@ -24,7 +24,7 @@ class Documents:
     def __init__(self, store: Store, options: Options) -> None:
         self.store, self.options = store, options
         self._known: dict[str, Json | XrBackendError | None] = {}
-        self.layouts: dict[bytes, ArrayMeta] = {}  # what the arrays' documents were parsed into
+        self.layouts: dict[bytes, ZarrMeta] = {}  # what the arrays' documents were parsed into
         self.refusal: Forbidden | None = None  # the first that `probe` met
 
     def expect(self, keys: Iterable[str]) -> None:

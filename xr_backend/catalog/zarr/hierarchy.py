@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.metadata import Dims
 from xr_backend.catalog.zarr import attributes, v2, v3
 from xr_backend.catalog.zarr import consolidated as inline
 from xr_backend.catalog.zarr.consolidated import Entry
 from xr_backend.catalog.zarr.documents import Json, mapping
 from xr_backend.catalog.zarr.files import Documents, join
+from xr_backend.catalog.zarr.metadata import ZarrMeta
 from xr_backend.errors import (
     LimitError,
     MetadataError,
@@ -55,7 +56,7 @@ class ArrayNode(_Node):
             return mapping(self._entry.document, "An array's metadata")
 
     @property
-    def dims(self) -> attributes.Dims:
+    def dims(self) -> Dims:
         with self._location():
             return attributes.dims(self.document, self._entry.attrs, self.zarr_format)
 
@@ -66,7 +67,7 @@ class ArrayNode(_Node):
             return attributes.of_array(self._entry.attrs, self.zarr_format)
 
     @cached_property
-    def meta(self) -> ArrayMeta:
+    def meta(self) -> ZarrMeta:
         files = self._files
         with self._location():
             meta = self._parsed()
@@ -75,7 +76,7 @@ class ArrayNode(_Node):
                 return meta
             return replace(meta, separator=self._separator_in_use(meta), maybe_nested=False)
 
-    def _parsed(self) -> ArrayMeta:
+    def _parsed(self) -> ZarrMeta:
         """The arrays of a store mostly have a few layouts between them. Each is parsed once."""
         document, options, known = self.document, self._files.options, self._files.layouts
         # Unlike `==`, the bytes tell 1 from true, and 0.0 from -0.0. Version 2 has no references.
@@ -89,7 +90,7 @@ class ArrayNode(_Node):
             known[layout] = v2.parse_array(document, attrs, options.limits, separator)
         return known[layout]
 
-    def _separator_in_use(self, meta: ArrayMeta) -> str:
+    def _separator_in_use(self, meta: ZarrMeta) -> str:
         """Old nested stores have chunks at "0/0", though their metadata says "0.0"."""
         store = self._files.store
         try:

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.catalog import metadata
-from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.metadata import check_chunk_size, check_item_size
 from xr_backend.catalog.zarr import attributes, fills, registry, type_names
 from xr_backend.catalog.zarr import documents as d
+from xr_backend.catalog.zarr.metadata import ZarrMeta, parse_chunk_shape, parse_shape
 from xr_backend.codecs import dtypes
 from xr_backend.codecs.base import BytesCodec, Serializer, Shape
 from xr_backend.codecs.chain import Chain
@@ -24,16 +24,14 @@ from xr_backend.runtime.options import Limits
 
 def parse_array(
     document: d.Json, attrs: Any, limits: Limits, separator: str | None = None
-) -> ArrayMeta:
+) -> ZarrMeta:
     """`separator`, if given, overrides the document's."""
     d.choice(document.get("zarr_format", 2), "zarr_format", (2, "2"))
-    shape = metadata.parse_shape(document, limits)
+    shape = parse_shape(document, limits)
     chunks = d.required(document, "chunks")
-    chunk_shape = metadata.parse_chunk_shape(
-        [] if chunks == [1] and not shape else chunks, shape, "chunks"
-    )
+    chunk_shape = parse_chunk_shape([] if chunks == [1] and not shape else chunks, shape, "chunks")
     stored = type_names.from_v2(d.required(document, "dtype"))
-    metadata.check_item_size(stored, limits)
+    check_item_size(stored, limits)
     codecs = d.sequence(document.get("filters") or [], "filters")
     codecs += [document["compressor"]] if document.get("compressor") else []
     order = d.choice(document.get("order", "C"), "order", ("C", "F"))
@@ -41,7 +39,7 @@ def parse_array(
     fill_value = document.get("fill_value")
     grid = tuple(map(Axis.regular, chunk_shape))
     separator = separator or document.get("dimension_separator")
-    return ArrayMeta(
+    return ZarrMeta(
         zarr_format=2,
         shape=shape,
         fill=_fill(fill_value, stored, chain.serializer),
@@ -77,7 +75,7 @@ def _chain(codecs: list[Any], stored: np.dtype, shape: Shape, order: str, limits
         if not named:
             raise MetadataError("An array of objects needs a filter such as vlen-utf8.")
         serializer = _of_objects(*named.pop(0), limits)
-    metadata.check_chunk_size(shape, serializer.dtype, limits)
+    check_chunk_size(shape, serializer.dtype, limits)
     limits.check("codecs", len(codecs), "The number of codecs")
 
     # json2 and msgpack2 list their values in C order, whatever the array's.

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from xr_backend.catalog import metadata
-from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.metadata import check_chunk_size, check_item_size
 from xr_backend.catalog.zarr import attributes, fills, type_names, v3_codecs
 from xr_backend.catalog.zarr import documents as d
+from xr_backend.catalog.zarr.metadata import ZarrMeta, parse_chunk_shape, parse_shape
 from xr_backend.codecs import dtypes
 from xr_backend.indexing.grid import Axis
 from xr_backend.runtime.options import Limits
@@ -32,15 +32,15 @@ def _check_fields(document: d.Json, known: set[str]) -> None:
             raise d.unsupported("metadata field", name)
 
 
-def parse_array(document: d.Json, limits: Limits) -> ArrayMeta:
+def parse_array(document: d.Json, limits: Limits) -> ZarrMeta:
     _check_fields(document, _ARRAY_FIELDS)
     d.choice(d.required(document, "node_type"), "node_type", ("array",))
     for entry in d.sequence(document.get("storage_transformers") or [], "storage_transformers"):
         if not d.skippable(entry):
             raise d.unsupported("storage transformer", d.extension(entry, "A transformer")[0])
-    shape = metadata.parse_shape(document, limits)
+    shape = parse_shape(document, limits)
     dtype = type_names.from_v3(d.required(document, "data_type"))
-    metadata.check_item_size(dtype, limits)
+    check_item_size(dtype, limits)
     fill_value = d.required(document, "fill_value")
     fill = fills.from_json(
         "" if fill_value is None and dtype.hasobject else fill_value, dtypes.in_order(dtype, "<")
@@ -55,13 +55,13 @@ def parse_array(document: d.Json, limits: Limits) -> ArrayMeta:
     if v3_codecs.is_divisible(chain):
         largest, chain, sharding = v3_codecs.divide(chain)
         chunks = tuple(map(Axis.regular, largest))
-    metadata.check_chunk_size(largest, dtype, limits)
+    check_chunk_size(largest, dtype, limits)
 
     name, config = d.extension(document.get("chunk_key_encoding", "default"), "chunk_key_encoding")
     if name not in ("default", "v2"):
         raise d.unsupported("chunk key encoding", name)
     separator = config.get("separator", "/" if name == "default" else ".")
-    return ArrayMeta(
+    return ZarrMeta(
         zarr_format=3,
         shape=shape,
         fill=fill,
@@ -80,7 +80,7 @@ def parse_array(document: d.Json, limits: Limits) -> ArrayMeta:
 def _grid(value: Any, shape: tuple[int, ...]) -> tuple[Axis, ...]:
     name, config = d.extension(value, "chunk_grid")
     if name == "regular":
-        sizes = metadata.parse_chunk_shape(d.required(config, "chunk_shape"), shape, "chunk_shape")
+        sizes = parse_chunk_shape(d.required(config, "chunk_shape"), shape, "chunk_shape")
         return tuple(map(Axis.regular, sizes))
     if name != "rectilinear":
         raise d.unsupported("chunk grid", name)

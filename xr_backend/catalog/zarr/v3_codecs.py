@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.catalog import metadata
+from xr_backend.catalog.metadata import check_chunk_size
 from xr_backend.catalog.zarr import documents as d
 from xr_backend.catalog.zarr import registry
 from xr_backend.codecs import dtypes
@@ -76,7 +76,7 @@ def parse_chain(codecs: Any, given: Given) -> Chain:
     chain = Chain(first.fill.dtype, tuple(filters), serializer, tuple(compressors), given.limits)
     if given.depth or not is_divisible(chain):
         for each in (first, given):
-            metadata.check_chunk_size(each.largest, each.fill.dtype, given.limits)
+            check_chunk_size(each.largest, each.fill.dtype, given.limits)
     return chain
 
 

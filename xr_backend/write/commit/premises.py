@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, open_node
+from xr_backend.catalog.zarr.metadata import ZarrMeta
 from xr_backend.errors import NotFoundError
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.host.read import read_on_host
@@ -47,6 +48,7 @@ class Premises:
     ) -> None:
         """On the way that the array is stored, and on these attributes of it."""
         meta, names = array.meta, tuple(attrs)
+        assert isinstance(meta, ZarrMeta)
         if (seen := self.arrays.get(array.path)) is not None:
             names, may_grow = (*seen.attrs, *names), may_grow and seen.may_grow
         signature = _signature(meta, names)
