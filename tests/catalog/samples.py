@@ -68,6 +68,14 @@ def parse(document, limits=None):
     return v3.parse_array(document, limits or Limits())
 
 
+def save(folder, document, objects=None):
+    name = ".zarray" if "dtype" in document else "zarr.json"
+    for key, data in {name: json.dumps(document).encode(), **(objects or {})}.items():
+        (folder / key).parent.mkdir(parents=True, exist_ok=True)
+        (folder / key).write_bytes(data)
+    return folder
+
+
 def numcodec(name, **configuration):
     return codec(f"numcodecs.{name}", **configuration)
 

@@ -10,8 +10,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 from tests.catalog import samples
-from tests.catalog.samples import CRC, CYCLE, LITTLE, ZSTD, codec, parse
-from tests.catalog.test_codecs import save
+from tests.catalog.samples import CRC, CYCLE, LITTLE, ZSTD, codec, parse, save
 from tests.catalog.test_metadata import FILLS
 from xr_backend.catalog.zarr.create import array_document
 from xr_backend.errors import MetadataError, UnsupportedError

@@ -10,8 +10,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from tests.catalog import samples
-from tests.catalog.samples import CRC, CYCLE, LITTLE, ZSTD, codec, shard, v2_array, v3_array
-from tests.catalog.test_codecs import save
+from tests.catalog.samples import CRC, CYCLE, LITTLE, ZSTD, codec, save, shard, v2_array, v3_array
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
 

@@ -9,8 +9,7 @@ import zarr
 from numpy.testing import assert_array_equal
 
 import xr_backend as xb
-from tests.catalog.samples import v2_array, v3_array
-from tests.catalog.test_codecs import save
+from tests.catalog.samples import save, v2_array, v3_array
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
 from xr_backend.errors import LimitError, MetadataError, NotFoundError, StoreError, UnsupportedError
 from xr_backend.runtime.options import Limits, Options

@@ -11,8 +11,18 @@ from numpy.testing import assert_array_equal
 
 import xr_backend as xb
 from tests.catalog import samples
-from tests.catalog.samples import BIG, CRC, LITTLE, ZSTD, codec, parse, shard, v2_array, v3_array
-from tests.catalog.test_codecs import save
+from tests.catalog.samples import (
+    BIG,
+    CRC,
+    LITTLE,
+    ZSTD,
+    codec,
+    parse,
+    save,
+    shard,
+    v2_array,
+    v3_array,
+)
 from xr_backend.catalog.zarr import attributes, documents
 from xr_backend.errors import LimitError, MetadataError, UnsupportedError
 from xr_backend.runtime.options import Limits

@@ -1,7 +1,5 @@
 """Every codec against another implementation, through real stores."""
 
-import json
-
 import numcodecs
 import numpy as np
 import pytest
@@ -10,18 +8,21 @@ from numpy.testing import assert_array_equal
 
 import xr_backend as xb
 from tests.catalog import samples
-from tests.catalog.samples import BIG, CRC, CYCLE, LITTLE, ZSTD, codec, shard, v2_array, v3_array
+from tests.catalog.samples import (
+    BIG,
+    CRC,
+    CYCLE,
+    LITTLE,
+    ZSTD,
+    codec,
+    save,
+    shard,
+    v2_array,
+    v3_array,
+)
 from xr_backend.codecs import blosc
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-
-
-def save(folder, document, objects=None):
-    name = ".zarray" if "dtype" in document else "zarr.json"
-    for key, data in {name: json.dumps(document).encode(), **(objects or {})}.items():
-        (folder / key).parent.mkdir(parents=True, exist_ok=True)
-        (folder / key).write_bytes(data)
-    return folder
 
 
 @pytest.mark.parametrize("name", samples.SHARED)
