@@ -2,59 +2,15 @@
 
 from __future__ import annotations
 
-import math
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from typing import Any
 
-from xarray import Variable
-
 from xr_backend.api.progress import progress_bar
-from xr_backend.catalog.stored import StoredArray
-from xr_backend.check.chunks import ShardCheck, cells, has_checksums
-from xr_backend.check.findings import Finding, in_order
-from xr_backend.check.metadata import MetadataCheck
-from xr_backend.compat.xarray_conventions import decode_cf_variable
-from xr_backend.engine.raw import raw_variable
-from xr_backend.runtime import threads
+from xr_backend.check.findings import Report
+from xr_backend.check.store import check_store
 from xr_backend.runtime.location import Location
 from xr_backend.runtime.options import Options
 from xr_backend.stores.keys import as_path
 from xr_backend.stores.resolve import open_store
-
-
-@dataclass(frozen=True)
-class Report:
-    """Each finding has a `variable`, a `key`, a `region` of slices or None, and a `reason`."""
-
-    arrays: int
-    objects: int
-    """The shards that were looked for; for an array without shards, its chunks."""
-    damaged: tuple[Finding, ...]
-    """What could not be read or decoded, and consolidated metadata that is stale."""
-    missing: tuple[Finding, ...]
-    """Absent chunks, which are legal: writers leave out those that are all fill."""
-    warnings: tuple[str, ...]
-    without_checksums: tuple[str, ...]
-    """The arrays in which changed bytes may pass for values."""
-
-    @property
-    def ok(self) -> bool:
-        """Whether nothing is damaged."""
-        return not self.damaged
-
-    def __bool__(self) -> bool:
-        return self.ok
-
-    def __repr__(self) -> str:
-        return (
-            f"<Report ok={self.ok} arrays={self.arrays} objects={self.objects} "
-            f"damaged={len(self.damaged)} missing={len(self.missing)} "
-            f"warnings={len(self.warnings)}>"
-        )
 
 
 def verify(
@@ -73,66 +29,4 @@ def verify(
     options = Options.resolve(missing_chunks="fill", chunk_cache=0, io="buffered")
     opened = open_store(store, options, storage_options)
     with Location(opened.name), progress_bar("Verifying", show=progress) as show:
-        metadata = MetadataCheck(opened, options)
-        metadata.run(as_path(path), zarr_format)
-        arrays = metadata.arrays
-        damaged, missing = _check_chunks(arrays, show) if arrays else ([], [])
-    holed = {finding.variable for finding in missing}
-    plausible = (_plausible_hole(array) for array in arrays if array.path in holed)
-    return Report(
-        arrays=len(arrays),
-        objects=_objects(arrays),
-        damaged=in_order(metadata.damaged + damaged),
-        missing=in_order(missing),
-        warnings=(*metadata.warnings, *filter(None, plausible)),
-        without_checksums=tuple(array.path for array in arrays if not has_checksums(array.meta)),
-    )
-
-
-def _objects(arrays: Sequence[StoredArray]) -> int:
-    return sum(math.prod(array.meta.grid_shape) for array in arrays)
-
-
-def _check_chunks(
-    arrays: Sequence[StoredArray], show: Callable[[int, int], None]
-) -> tuple[list[Finding], list[Finding]]:
-    damaged: list[Finding] = []
-    missing: list[Finding] = []
-    lock, done, total = threading.Lock(), 0, _objects(arrays)
-
-    def run(check: ShardCheck) -> None:
-        nonlocal done
-        check.run(threads.CORES)
-        with lock:
-            damaged.extend(check.damaged)
-            missing.extend(check.missing)
-            show(done := done + 1, total)
-
-    checks: Iterator[ShardCheck] = (ShardCheck(a, cell) for a in arrays for cell in cells(a.meta))
-    if arrays[0].store.remote:
-        threads.wait_each(run, checks, min(total, arrays[0].options.remote.concurrency))
-    else:
-        threads.compute_each(run, checks, min(total, threads.CORES))
-    return damaged, missing
-
-
-def _plausible_hole(array: StoredArray) -> str | None:
-    """A warning, unless xarray takes the array's absent chunks for missing values."""
-    fill = array.meta.fill
-    if fill.dtype.kind in "OSUT" and not fill.item():
-        return None
-    value, units = fill, None
-    # Where xarray cannot decode the array, its users see the raw value.
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        dims = tuple(map(str, range(len(array.meta.shape))))
-        attrs = raw_variable(array, dims, fill_is_mask=None, keep=False).attrs
-        hole = decode_cf_variable(array.path, Variable((), fill, attrs))
-        if hole.isnull():
-            return None
-        value, units = hole.values, hole.attrs.get("units")
-    shown = f"{value[()]!s:.80} {units or ''!s:.80}".rstrip()
-    policy = "nan" if value.dtype.kind in "fcmM" else "raise"
-    return (
-        f"The absent chunks of {array.path or '/'!r} read as {shown!r}, which can pass for data. "
-        f"Unless its writer left them out, open with missing_chunks={policy!r}."
-    )
+        return check_store(opened, as_path(path), options, zarr_format, show)

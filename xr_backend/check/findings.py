@@ -1,4 +1,4 @@
-"""One thing that a check found, and where."""
+"""What a check found, and where."""
 
 from __future__ import annotations
 
@@ -20,6 +20,37 @@ class Finding:
     region: Region | None
     """The values that it affects, as an index of the array. None for metadata."""
     reason: str
+
+
+@dataclass(frozen=True)
+class Report:
+    """Each finding has a `variable`, a `key`, a `region` of slices or None, and a `reason`."""
+
+    arrays: int
+    objects: int
+    """The shards that were looked for; for an array without shards, its chunks."""
+    damaged: tuple[Finding, ...]
+    """What could not be read or decoded, and consolidated metadata that is stale."""
+    missing: tuple[Finding, ...]
+    """Absent chunks, which are legal: writers leave out those that are all fill."""
+    warnings: tuple[str, ...]
+    without_checksums: tuple[str, ...]
+    """The arrays in which changed bytes may pass for values."""
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing is damaged."""
+        return not self.damaged
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        return (
+            f"<Report ok={self.ok} arrays={self.arrays} objects={self.objects} "
+            f"damaged={len(self.damaged)} missing={len(self.missing)} "
+            f"warnings={len(self.warnings)}>"
+        )
 
 
 def finding_of(error: XrBackendError, variable: str, region: Region | None = None) -> Finding:

@@ -10,8 +10,8 @@ from typing import Any
 
 from rich.text import Text
 
-from xr_backend.api.verification import Report, verify
-from xr_backend.check.findings import Finding
+from xr_backend.api.verification import verify
+from xr_backend.check.findings import Finding, Report
 from xr_backend.cli.arguments import add_store_arguments, check_options
 from xr_backend.cli.terminal import console, text
 
