@@ -14,7 +14,6 @@ from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.check.findings import Finding, Region, finding_of
 from xr_backend.codecs.chain import Chain
-from xr_backend.codecs.checksums import FUNCTIONS
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.indexing.selection import Selection
@@ -26,7 +25,6 @@ from xr_backend.read.stages import Decoded, Pieces
 from xr_backend.stores.base import Changed
 
 _TILE_BYTES = 2**21
-_SELF_CHECKING = {*FUNCTIONS, "gzip", "zlib", "bz2"}
 
 
 class ShardCheck:
@@ -132,7 +130,7 @@ def has_checksums(meta: ArrayMeta) -> bool:
 
 
 def _guards(chain: Chain) -> bool:
-    if any(c.name in _SELF_CHECKING or getattr(c, "checksum", False) for c in chain.compressors):
+    if any(codec.detects_damage for codec in chain.compressors):
         return True
     inner = chain.serializer
     return isinstance(inner, WholeShard) and all(

@@ -1,4 +1,4 @@
-"""Checking a group or array: first the metadata, then the chunks of each array that it names."""
+"""Checking a group or array: first its metadata, then the chunks of each array."""
 
 from __future__ import annotations
 

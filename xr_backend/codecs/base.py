@@ -16,6 +16,7 @@ Bytes = bytes | bytearray | memoryview
 """Always flat, with items of one byte."""
 
 Shape = tuple[int, ...]
+Configuration = dict[str, Any]
 
 _REMEDY = "Copy or write this object again, or leave the variable out with drop_variables=."
 
@@ -75,6 +76,10 @@ class Size(NamedTuple):
 class Codec:
     name: str
 
+    def configuration(self) -> Configuration | None:
+        """Its settings, as numcodecs spells them. None if it is not written to new arrays."""
+        return None
+
     def read_only(self) -> UnsupportedError:
         return UnsupportedError(
             f"xr_backend reads the {self.name} codec but does not write it. Copy the array to "
@@ -117,6 +122,11 @@ class Serializer(Codec, ABC):
 
 class BytesCodec(Codec, ABC):
     """From bytes to bytes."""
+
+    @property
+    def detects_damage(self) -> bool:
+        """Whether decoding notices any changed byte."""
+        return False
 
     def encoded_size(self, size: Size) -> Size:
         """By default, far more than any compressor makes of noise."""

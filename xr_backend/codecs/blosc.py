@@ -11,7 +11,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xr_backend.codecs.base import Bytes, BytesCodec, Size, corrupt, optional, undecodable
+from xr_backend.codecs.base import (
+    Bytes,
+    BytesCodec,
+    Configuration,
+    Size,
+    corrupt,
+    optional,
+    undecodable,
+)
 from xr_backend.codecs.filters import unshuffle
 from xr_backend.errors import UnsupportedError
 
@@ -84,6 +92,10 @@ class Blosc(BytesCodec):
     shuffle: int = 1  # 0 for none, 1 for bytes, 2 for bits
     typesize: int = 1
     blocksize: int = 0
+
+    def configuration(self) -> Configuration | None:
+        names = "cname", "clevel", "shuffle", "blocksize"
+        return {name: getattr(self, name) for name in names} if self.writable else None
 
     def read_only(self) -> UnsupportedError:
         return UnsupportedError(f"Blosc's cname must be one of {_WRITTEN} to write it.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import google_crc32c
 
-from xr_backend.codecs.base import Bytes, BytesCodec, Size, corrupt
+from xr_backend.codecs.base import Bytes, BytesCodec, Configuration, Size, corrupt
 
 
 def _fletcher32(data: Bytes, seed: int) -> int:
@@ -32,11 +32,26 @@ FUNCTIONS: dict[str, Callable[[Bytes, int], int]] = {
 }
 
 
+def usual_location(name: str) -> str:
+    return "start" if name in ("crc32", "adler32") else "end"
+
+
 @dataclass(frozen=True)
 class Checksum(BytesCodec):
     name: str = "crc32c"
     at_end: bool = True
     seed: int = 0
+
+    @property
+    def detects_damage(self) -> bool:
+        return True
+
+    def configuration(self) -> Configuration | None:
+        if self.name in ("fletcher32", "jenkins_lookup3"):  # which numcodecs puts only at the end
+            settings = {} if self.name == "fletcher32" else {"initval": self.seed}
+            return settings if self.at_end else None
+        location = "end" if self.at_end else "start"
+        return {} if location == usual_location(self.name) else {"location": location}
 
     def encoded_size(self, size: Size) -> Size:
         return Size(size.most + 4, size.exact)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from xr_backend.codecs.base import Bytes, BytesCodec, Size, corrupt, undecodable
+from xr_backend.codecs.base import Bytes, BytesCodec, Configuration, Size, corrupt, undecodable
 
 _GZIP = b"\x1f\x8b"
 _FIRST_STEP, _LAST_STEP = 2**10, 2**20
@@ -39,6 +39,13 @@ class Deflate(BytesCodec):
     name: str  # of the wrapper: "gzip" or "zlib"
     level: int = 5
 
+    @property
+    def detects_damage(self) -> bool:
+        return True
+
+    def configuration(self) -> Configuration:
+        return {"level": self.level}
+
     def decode(self, data: Bytes, size: Size) -> Bytes:
         from isal import igzip_lib as isal
 
@@ -66,6 +73,13 @@ class Bz2(BytesCodec):
 
     level: int = 1
 
+    @property
+    def detects_damage(self) -> bool:
+        return True
+
+    def configuration(self) -> Configuration:
+        return {"level": self.level}
+
     def decode(self, data: Bytes, size: Size) -> Bytes:
         import bz2
 
@@ -84,6 +98,9 @@ class Lzma(BytesCodec):
     format: int = 1  # 1 for .xz, 2 for .lzma, 3 for a raw stream, which alone needs `filters`
     preset: int | None = None
     filters: tuple[tuple[tuple[str, int], ...], ...] = ()
+
+    def configuration(self) -> Configuration | None:
+        return None if self.filters else {"format": self.format, "preset": self.preset}
 
     def decode(self, data: Bytes, size: Size) -> Bytes:
         import lzma
@@ -110,6 +127,9 @@ class Lz4(BytesCodec):
     name = "lz4"
 
     acceleration: int = 1
+
+    def configuration(self) -> Configuration:
+        return {"acceleration": self.acceleration}
 
     def decode(self, data: Bytes, size: Size) -> Bytes:
         size.require(declared := int.from_bytes(data[:4], "little"))

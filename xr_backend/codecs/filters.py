@@ -12,7 +12,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.codecs import dtypes
-from xr_backend.codecs.base import ArrayCodec, Bytes, BytesCodec, Shape, Size, as_bytes, corrupt
+from xr_backend.codecs.base import (
+    ArrayCodec,
+    Bytes,
+    BytesCodec,
+    Configuration,
+    Shape,
+    Size,
+    as_bytes,
+    corrupt,
+)
 
 CLASSES = {
     "astype": "AsType",
@@ -47,6 +56,9 @@ class Shuffle(BytesCodec):
 
     elementsize: int
 
+    def configuration(self) -> Configuration:
+        return {"elementsize": self.elementsize}
+
     def encoded_size(self, size: Size) -> Size:
         return size
 
@@ -72,6 +84,9 @@ class Recode(BytesCodec):
     config: str  # as JSON
     dtype: np.dtype
     stored: np.dtype
+
+    def configuration(self) -> Configuration | None:
+        return None if self.name == "categorize" else json.loads(self.config)
 
     def encoded_size(self, size: Size) -> Size:
         return Size(size.most // self.dtype.itemsize * self.stored.itemsize, size.exact)
@@ -99,6 +114,9 @@ class PackBits(BytesCodec):
     name = "packbits"
     dtype = np.dtype(bool)
     stored = np.dtype(np.uint8)
+
+    def configuration(self) -> Configuration:
+        return {}
 
     def encoded_size(self, size: Size) -> Size:
         return Size(1 + -(-size.most // 8), size.exact)
@@ -139,6 +157,9 @@ class OnArrays(ArrayCodec):
     @property
     def name(self) -> str:  # type: ignore[override]
         return self.filter.name
+
+    def configuration(self) -> Configuration | None:
+        return self.filter.configuration()
 
     def encoded_shape(self, shape: Shape) -> Shape:
         if isinstance(self.filter, PackBits):

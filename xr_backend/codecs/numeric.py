@@ -13,6 +13,7 @@ from xr_backend.codecs.base import (
     ArrayCodec,
     Bytes,
     BytesCodec,
+    Configuration,
     Shape,
     Size,
     corrupt,
@@ -35,6 +36,9 @@ class BitRound(ArrayCodec):
     def writable(self) -> bool:
         floats = self.dtype.name in ("float16", "float32", "float64")
         return floats and self.keepbits <= np.finfo(self.dtype).nmant
+
+    def configuration(self) -> Configuration | None:
+        return {"keepbits": self.keepbits} if self.writable else None
 
     def decode(self, stack: NDArray[Any], shape: Shape) -> NDArray[Any]:
         return stack
@@ -62,6 +66,9 @@ class BitRoundBytes(BytesCodec):
     @property
     def stored(self) -> np.dtype:
         return self.dtype
+
+    def configuration(self) -> Configuration | None:
+        return BitRound(self.keepbits, self.dtype).configuration()
 
     def encoded_size(self, size: Size) -> Size:
         return size

@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.codecs import dtypes
-from xr_backend.codecs.base import ArrayCodec, Bytes, Serializer, Shape, Size, as_bytes, corrupt
+from xr_backend.codecs.base import (
+    ArrayCodec,
+    Bytes,
+    Configuration,
+    Serializer,
+    Shape,
+    Size,
+    as_bytes,
+    corrupt,
+)
 
 _NARROW = dtypes.NARROW_INTEGERS | dtypes.NARROW_FLOATS
 
@@ -23,6 +32,10 @@ class Plain(Serializer):
 
     dtype: np.dtype
     stored: np.dtype  # the same, in the stored byte order
+
+    def configuration(self) -> Configuration:
+        endian = "little" if self.stored == dtypes.in_order(self.dtype, "<") else "big"
+        return {"endian": endian} if dtypes.has_byte_order(self.dtype) else {}
 
     def encoded_size(self, shape: Shape) -> Size:
         return Size(math.prod(shape) * self.dtype.itemsize)
@@ -71,6 +84,9 @@ class Transpose(ArrayCodec):
     name = "transpose"
 
     order: tuple[int, ...]
+
+    def configuration(self) -> Configuration:
+        return {"order": list(self.order)}
 
     def encoded_shape(self, shape: Shape) -> Shape:
         return tuple(shape[axis] for axis in self.order)

@@ -11,7 +11,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.codecs.base import Bytes, Serializer, Shape, Size, corrupt, optional, undecodable
+from xr_backend.codecs.base import (
+    Bytes,
+    Configuration,
+    Serializer,
+    Shape,
+    Size,
+    corrupt,
+    optional,
+    undecodable,
+)
 
 _COUNT = struct.Struct("<I")
 
@@ -30,6 +39,9 @@ class VLen(Serializer):
     dtype: np.dtype
     most: int
     item: np.dtype | None = None  # of the arrays of "vlen-array"
+
+    def configuration(self) -> Configuration | None:
+        return {} if self.item is None else None
 
     def encoded_size(self, shape: Shape) -> Size:
         return Size(self.most, exact=False)

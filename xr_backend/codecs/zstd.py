@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import zstandard
 
-from xr_backend.codecs.base import Bytes, BytesCodec, Size, corrupt, undecodable
+from xr_backend.codecs.base import Bytes, BytesCodec, Configuration, Size, corrupt, undecodable
 
 _MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A5
 _JOINED_BYTES = 2**15  # for larger chunks, the copy costs more than the calls that it saves
@@ -33,6 +33,13 @@ class Zstd(BytesCodec):
 
     level: int = 0
     checksum: bool = False
+
+    @property
+    def detects_damage(self) -> bool:
+        return self.checksum
+
+    def configuration(self) -> Configuration:
+        return {"level": self.level, "checksum": self.checksum}
 
     def decode(self, data: Bytes, size: Size) -> Bytes:
         if (declared := content_size(data)) is not None:

@@ -17,9 +17,6 @@ from xr_backend.runtime.options import Limits
 
 DEFAULT_CODECS = ({"name": "zstd", "configuration": {"level": 1}}, "crc32c")
 
-_BEFORE_SERIALIZER = {"transpose", "bitround", "scale_offset", "cast_value", *registry.FILTERS}
-_SERIALIZERS = {"bytes", "vlen-utf8", "vlen-bytes", "sharding_indexed", "pcodec", "zfpy"}
-
 
 def group_document(attrs: Mapping[str, Any] | None = None) -> d.Json:
     return {"zarr_format": 3, "node_type": "group", "attributes": dict(attrs or {})}
@@ -119,9 +116,9 @@ def _short(entry: d.Json) -> str:
 def _with_serializer(codecs: Sequence[Any], dtype: np.dtype) -> list[d.Json]:
     entries = list(map(_entry, codecs if isinstance(codecs, list | tuple) else [codecs]))
     names = list(map(_short, entries))
-    if _SERIALIZERS.isdisjoint(names):
+    if v3_codecs.SERIALIZERS.isdisjoint(names):
         place = max(
-            (n + 1 for n, name in enumerate(names) if name in _BEFORE_SERIALIZER), default=0
+            (n + 1 for n, name in enumerate(names) if name in v3_codecs.ARRAY_CODECS), default=0
         )
         entries.insert(
             place, _entry({"T": "vlen-utf8", "O": "vlen-bytes"}.get(dtype.kind, "bytes"))
@@ -135,7 +132,7 @@ def _check_kept(entries: list[d.Json], spelled: list[d.Json]) -> None:
     for entry in entries:
         name = _short(entry)
         kept = {} if name == "transpose" else next(written).get("configuration", {})
-        if name not in ("zstd", "blosc", "gzip", "zlib", "bz2", "lz4"):
+        if name not in registry.HINTED:
             continue
         for key, value in entry["configuration"].items():
             numbered = (name, key) == ("blosc", "shuffle") and value in (-1, 0, 1, 2)

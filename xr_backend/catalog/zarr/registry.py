@@ -1,4 +1,7 @@
-"""The allow-list: from a codec's name and configuration to a codec."""
+"""The allow-list: from a codec's name and configuration to a codec.
+
+A new compressor or checksum is a class in codecs/ and a case in `bytes_codec`.
+"""
 
 from __future__ import annotations
 
@@ -20,6 +23,11 @@ from xr_backend.codecs.zstd import Zstd
 from xr_backend.errors import MetadataError, UnsupportedError
 
 FILTERS = {*filters.CLASSES, "packbits"}
+# Those that are written under their own names in v3. The others get the prefix "numcodecs.".
+V3_NAMES = {"bytes", "transpose", "sharding_indexed", "vlen-utf8", "vlen-bytes"}
+V3_NAMES |= {"zstd", "blosc", "gzip", "crc32c"}
+# Those whose settings are read as hints, and so are compared with what a user asks to write.
+HINTED = {"zstd", "blosc", "gzip", "zlib", "bz2", "lz4"}
 _ROUNDINGS = (
     "nearest-even",
     "nearest-away",
@@ -80,7 +88,7 @@ def bytes_codec(name: str, config: d.Json, dtype: np.dtype) -> BytesCodec | None
         return None
     if config.get("prefix") is not None:
         raise d.unsupported("checksum prefix", config["prefix"])
-    usual = "start" if name in ("crc32", "adler32") else "end"
+    usual = checksums.usual_location(name)
     location = d.choice(config.get("location") or usual, "A checksum's location", ("start", "end"))
     seed = d.integer(config.get("initval", 0), "initval", 0, 2**32 - 1)
     return checksums.Checksum(name, location == "end", seed)

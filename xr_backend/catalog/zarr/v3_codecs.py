@@ -24,6 +24,8 @@ from xr_backend.codecs.strings import VLen
 from xr_backend.errors import MetadataError
 from xr_backend.runtime.options import Limits
 
+ARRAY_CODECS = {"transpose", "bitround", "scale_offset", "cast_value", *registry.FILTERS}
+SERIALIZERS = {"bytes", "vlen-utf8", "vlen-bytes", "sharding_indexed", "pcodec", "zfpy"}
 _DEFAULT_INDEX_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, "crc32c"]
 
 
