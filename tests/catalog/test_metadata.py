@@ -185,7 +185,7 @@ def nested(depth):
         (v3_array([LITTLE, LITTLE]), MetadataError, "serializer"),
         (v3_array([LITTLE], "string", ""), MetadataError, "bytes codec"),
         (v3_array([codec("transpose", order=[0, 0, 1]), LITTLE]), MetadataError, "order"),
-        (v3_array([shard((3, 3, 5), [LITTLE])]), MetadataError, "divisor"),
+        (v3_array([shard((3, 3, 5), [LITTLE])]), MetadataError, "whole number of chunks"),
         (v3_array([shard((2, 3, 5), [LITTLE], [LITTLE, ZSTD])]), MetadataError, "fixed size"),
         (v3_array(chunk_grid=rectilinear([1, 2], 6, 10)), MetadataError, "4 or more"),
         (v3_array(data_type="uint8", fill_value=256), MetadataError, "fill_value"),

@@ -10,7 +10,7 @@ from xr_backend.catalog.metadata import check_objects
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr import consolidated as inline
 from xr_backend.catalog.zarr.files import Documents, join
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, Node, open_node
+from xr_backend.catalog.zarr.hierarchy import SUMMARIES, ArrayNode, GroupNode, Node, open_node
 from xr_backend.check.chunks import is_outage
 from xr_backend.check.findings import Finding, finding_of
 from xr_backend.errors import NotFoundError, UnsupportedError, XrBackendError
@@ -38,7 +38,7 @@ class MetadataCheck:
         if top is None:
             with self._noting(path):
                 copy = open_node(store, path, options, zarr_format=zarr_format)
-                copies[_summary_key(copy, "")] = copy
+                copies[SUMMARIES[copy.zarr_format]] = copy
         elif path:
             with self._noting(""), suppress(NotFoundError):
                 root = open_node(
@@ -103,7 +103,8 @@ class MetadataCheck:
         """The group as its own consolidated metadata has it, if it has any."""
         if isinstance(group, ArrayNode) or not self._store.consolidates:
             return {}
-        key, limits, root = _summary_key(group, group.path), self._options.limits, None
+        key = join(group.path, SUMMARIES[group.zarr_format])
+        limits, root = self._options.limits, None
         with self._noting(group.path), Location(key=key):
             if group.zarr_format == 3:
                 root = inline.from_v3(group.document, limits)
@@ -128,10 +129,6 @@ class MetadataCheck:
                 raise
             if (finding := finding_of(error, path)) not in self.damaged[-1:]:
                 self.damaged.append(finding)
-
-
-def _summary_key(node: Node, path: str) -> str:
-    return join(path, "zarr.json" if node.zarr_format == 3 else ".zmetadata")
 
 
 def _below(node: Node | None, path: str) -> Node | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -61,6 +62,21 @@ class Sharding:
     def encode_index(self, table: NDArray[np.int64]) -> Bytes:
         return self.index_chain.encode(np.asarray(table, np.int64).view(np.uint64))
 
+    def split(self, shard: memoryview, counts: Shape) -> dict[int, memoryview]:
+        """The encoded chunks that a whole shard holds, by their number, in order."""
+        table = self.index_of(shard, counts).reshape(-1, 2).tolist()
+        return {n: shard[at : at + length] for n, (at, length) in enumerate(table) if at >= 0}
+
+    def assemble(self, chunks: Mapping[int, Bytes], counts: Shape) -> list[Bytes]:
+        """The parts of a shard that holds these encoded chunks: the inverse of `split`."""
+        parts = list(chunks.values())
+        sizes = np.array([len(part) for part in parts], np.int64)
+        first = 0 if self.at_end else self.index_size(counts)
+        table = np.full((math.prod(counts), 2), -1, np.int64)
+        table[list(chunks)] = np.stack([first + sizes.cumsum() - sizes, sizes], axis=-1)
+        index = self.encode_index(table.reshape(*counts, 2))
+        return [*parts, index] if self.at_end else [index, *parts]
+
 
 @dataclass(frozen=True, eq=False)
 class WholeShard(Serializer):
@@ -82,17 +98,16 @@ class WholeShard(Serializer):
         return Size(chunks + self.sharding.index_size(counts), exact=False)
 
     def decode(self, data: Bytes, shape: Shape) -> NDArray[Any]:
-        data, counts = memoryview(data), self._counts(shape)
-        table = self.sharding.index_of(data, counts).reshape(-1, 2)
-        present = table[:, 0] >= 0
-        pieces = [data[offset : offset + length] for offset, length in table[present].tolist()]
+        counts = self._counts(shape)
+        present = self.sharding.split(memoryview(data), counts)
+        numbers, pieces = list(present), list(present.values())
         chunks = self.chain.decode(pieces, self.chunk_shape) if pieces else self.fill
-        if present.all() and not np.ma.isMaskedArray(chunks):
+        if len(present) == math.prod(counts) and not np.ma.isMaskedArray(chunks):
             return self._join(chunks, shape)
-        stack = np.full((len(table), *self.chunk_shape), self.fill, self.dtype)
+        stack = np.full((math.prod(counts), *self.chunk_shape), self.fill, self.dtype)
         holes = np.ones(stack.shape, bool)
-        stack[present] = np.ma.getdata(chunks)
-        holes[present] = holes_of(chunks)
+        stack[numbers] = np.ma.getdata(chunks)
+        holes[numbers] = holes_of(chunks)
         return np.ma.MaskedArray(self._join(stack, shape), self._join(holes, shape))
 
     def encode(self, values: NDArray[Any]) -> Bytes:
@@ -103,11 +118,7 @@ class WholeShard(Serializer):
                 slice(c * n, c * n + n) for c, n in zip(cell, self.chunk_shape, strict=True)
             ]
             pieces.append(self.chain.encode(values[(*box, ...)]))
-        sizes = np.array([len(piece) for piece in pieces])
-        first = 0 if self.sharding.at_end else self.sharding.index_size(counts)
-        table = np.stack([first + sizes.cumsum() - sizes, sizes], axis=-1)
-        index = self.sharding.encode_index(table.reshape(*counts, 2))
-        return b"".join([*pieces, index] if self.sharding.at_end else [index, *pieces])
+        return b"".join(self.sharding.assemble(dict(enumerate(pieces)), counts))
 
     def _counts(self, shape: Shape) -> Shape:
         return tuple(n // chunk for n, chunk in zip(shape, self.chunk_shape, strict=True))

@@ -53,7 +53,8 @@ class Zstd(BytesCodec):
         return out
 
     def decode_into(self, data: Bytes, out: memoryview) -> None:
-        _check(data, len(out))
+        if (declared := content_size(data)) is not None and declared != len(out):
+            Size(len(out)).require(declared)
         _fill(data, out)
 
     def decode_all(self, pieces: Sequence[Bytes], out: memoryview, size: int) -> None:
@@ -61,10 +62,7 @@ class Zstd(BytesCodec):
             joined = b"".join(pieces)
             if all_hold(joined, list(map(len, pieces)), size):
                 return _fill(joined, out)
-        for piece in pieces:
-            _check(piece, size)
-        for start, piece in zip(range(0, len(out), size), pieces, strict=True):
-            _fill(piece, out[start : start + size])
+        super().decode_all(pieces, out, size)
 
     def encode(self, data: Bytes) -> Bytes:
         known = _CONTEXTS.compressors
@@ -72,11 +70,6 @@ class Zstd(BytesCodec):
             known.clear()
             known[self] = zstandard.ZstdCompressor(self.level, write_checksum=self.checksum)
         return known[self].compress(data)
-
-
-def _check(data: Bytes, size: int) -> None:
-    if (declared := content_size(data)) != size and declared is not None:
-        Size(size).require(declared)
 
 
 def _reader(data: Bytes) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -52,10 +53,7 @@ def array_document(
         config = {
             "chunk_shape": list(chunk_shape),
             "codecs": spelled,
-            "index_codecs": [
-                {"name": "bytes", "configuration": {"endian": "little"}},
-                {"name": "crc32c"},
-            ],
+            "index_codecs": copy.deepcopy(v3_codecs.INDEX_CODECS),
             "index_location": "end",
         }
         spelled = [{"name": "sharding_indexed", "configuration": config}]

@@ -29,7 +29,7 @@ from xr_backend.stores.keys import as_path
 
 _FILES = {3: ("zarr.json",), 2: (".zarray", ".zgroup", ".zattrs")}
 _NOT_LAYOUT = ("attributes", "dimension_names")
-_SUMMARIES = {3: "zarr.json", 2: ".zmetadata"}
+SUMMARIES = {3: "zarr.json", 2: ".zmetadata"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +102,7 @@ class ArrayNode(_Node):
         return "."
 
     def _location(self) -> Location:
-        key = _SUMMARIES[self.zarr_format] if self.consolidated else None
+        key = SUMMARIES[self.zarr_format] if self.consolidated else None
         return Location(
             self._files.store.name, self.path, key or join(self.path, _FILES[self.zarr_format][0])
         )
@@ -179,7 +179,7 @@ def open_node(
         path = as_path(path)
         if consolidated is not False and (node := _summarised(files, "", path, versions)):
             return node
-        inner = [_SUMMARIES[v] for v in versions if consolidated is not False]
+        inner = [SUMMARIES[v] for v in versions if consolidated is not False]
         files.expect(join(path, f) for f in (*inner, *(f for v in versions for f in _FILES[v])))
         if inner and path and (node := _summarised(files, path, "", versions)):
             return node
@@ -201,9 +201,9 @@ def _node(files: Documents, path: str, version: int, entry: Entry, consolidated:
 
 def _summarised(files: Documents, top: str, path: str, versions: Sequence[int]) -> Node | None:
     """The node at `path` under the group `top`, if that group's consolidated metadata has it."""
-    files.expect(join(top, _SUMMARIES[version]) for version in versions)
+    files.expect(join(top, SUMMARIES[version]) for version in versions)
     for version in versions:
-        key = join(top, _SUMMARIES[version])
+        key = join(top, SUMMARIES[version])
         try:
             if (document := files.probe(key)) is None:
                 continue

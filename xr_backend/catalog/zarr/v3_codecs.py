@@ -26,7 +26,7 @@ from xr_backend.runtime.options import Limits
 
 ARRAY_CODECS = {"transpose", "bitround", "scale_offset", "cast_value", *registry.FILTERS}
 SERIALIZERS = {"bytes", "vlen-utf8", "vlen-bytes", "sharding_indexed", "pcodec", "zfpy"}
-_DEFAULT_INDEX_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, "crc32c"]
+INDEX_CODECS = [{"name": "bytes", "configuration": {"endian": "little"}}, {"name": "crc32c"}]
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,10 @@ def _shard(config: d.Json, given: Given) -> WholeShard:
     limits.check("shard_depth", depth, "The nesting of shards")
     shape = d.integers(d.required(config, "chunk_shape"), "a shard's chunk_shape", 1)
     if len(shape) != len(given.unit) or any(n % c for n, c in zip(given.unit, shape, strict=True)):
-        raise d.malformed("A shard's chunk_shape", f"a divisor of {list(given.unit)}", list(shape))
+        raise MetadataError(
+            f"Shards of {given.unit} are not a whole number of chunks of {d.brief(shape)}. Make "
+            "each side of a shard a multiple of the chunk's."
+        )
     index_shape = (*(n // c for n, c in zip(given.largest, shape, strict=True)), 2)
     limits.check("index_bytes", 8 * math.prod(index_shape), "The size of a shard's index")
 
@@ -175,7 +178,7 @@ def _shard(config: d.Json, given: Given) -> WholeShard:
     words = Given(
         np.array(2**64 - 1, np.uint64), index_shape, (1,) * len(index_shape), limits, depth
     )
-    index = parse_chain(config.get("index_codecs", _DEFAULT_INDEX_CODECS), words)
+    index = parse_chain(config.get("index_codecs", INDEX_CODECS), words)
     if not index.encoded_size(index_shape).exact:
         raise d.malformed("index_codecs", "of a fixed size", [step.name for step in index.steps])
     location = d.choice(config.get("index_location", "end"), "index_location", ("start", "end"))

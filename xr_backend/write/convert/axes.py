@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xarray import Variable
 
 from xr_backend.errors import MetadataError
 from xr_backend.write.convert import times, values
 from xr_backend.write.convert.parts import Part
+from xr_backend.write.plan import matching
 
 Labels = dict[Part, NDArray[Any]]
 
@@ -55,8 +55,8 @@ class Axes:
         for dim, labels in self.shared.items():
             first, *others = (part for part in parts if part in labels)
             for part in others:
-                if not _equal(labels[first], labels[part]):
-                    order = labels[part].argsort()[labels[first].argsort().argsort()]
+                order = _order(labels[first], labels[part])
+                if order is not None and (np.diff(order) != 1).any():
                     part.order[dim] = _indexer(order)
 
 
@@ -84,21 +84,20 @@ def _labels(dim: str, parts: list[Part]) -> Labels:
     }
 
 
-def _equal(first: NDArray[Any], second: NDArray[Any]) -> bool:
-    return Variable("x", first, fastpath=True).equals(Variable("x", second, fastpath=True))
+def _order(ours: NDArray[Any], theirs: NDArray[Any]) -> NDArray[np.intp] | None:
+    """Where each of our labels is among theirs, unless they differ in more than their order."""
+    if ours.size != theirs.size:
+        return None
+    if matching.same(ours, theirs, 0).all():
+        return np.arange(ours.size)
+    found = matching.positions(theirs, ours, 0)  # labels that repeat cannot say what goes where
+    return found if matching.is_order(found) else None
 
 
 def _differing(labels: Labels) -> tuple[Part, Part] | None:
     """Two parts whose labels differ in more than their order."""
     first, *others = labels
-    for part in others:
-        ours, theirs = labels[first], labels[part]
-        # Labels that repeat cannot say which value goes where.
-        if not (_equal(ours, theirs) or _equal(np.unique(ours), np.sort(theirs))):
-            return first, part
-        if ours.size != theirs.size:
-            return first, part
-    return None
+    return next(((first, p) for p in others if _order(labels[first], labels[p]) is None), None)
 
 
 def _likelihood(dim: str, labels: Labels) -> tuple[bool, int]:

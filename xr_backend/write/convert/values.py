@@ -15,14 +15,13 @@ from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.errors import MetadataError, UnsupportedError
 from xr_backend.write.convert import times
 from xr_backend.write.convert.parts import Part
-from xr_backend.write.encode import meaning
+from xr_backend.write.encode import meaning, text
 from xr_backend.write.encode.cf import PACKING, enum_flags
 from xr_backend.write.encode.marks import listed
 
 Pieces = dict[Part, Variable]  # one variable, in the files that have it
 
 SCALING = ("scale_factor", "add_offset", "_Unsigned")
-_TEXT = "OSTU"
 _LARGEST_WHOLE = 2**53  # in a float64
 
 
@@ -67,7 +66,7 @@ def plain(value: Any) -> Any:
 
 
 def _holds(variable: Variable) -> str:
-    if variable.dtype.kind in _TEXT:
+    if variable.dtype.kind in text.KINDS:
         return "text"
     if variable.dtype.names:
         return f"records of {variable.dtype!r}"

@@ -129,7 +129,7 @@ class Labeller:
         tolerance = matching.slack(stored, given.dtype)
         if encoded is not None and matching.same(stored, encoded, tolerance).all():
             self.agreed.add(dim)
-        elif encoded is not None and _is_order(
+        elif encoded is not None and matching.is_order(
             found := matching.positions(stored, encoded, tolerance)
         ):
             if self._only_relabels:
@@ -281,7 +281,3 @@ def _as_stored(name: str, given: Variable, group: Existing) -> NDArray[Any] | No
         return encoded.pack(np.asarray(on_host(encoded.variable.compute().data)))
     except UnsupportedError:
         return None
-
-
-def _is_order(found: NDArray[np.intp]) -> bool:
-    return bool(np.array_equal(np.sort(found), np.arange(len(found))))

@@ -47,3 +47,8 @@ def positions(stored: NDArray[Any], given: NDArray[Any], tolerance: float) -> ND
     else:
         found = single.index.get_indexer(wanted)
     return np.append(single.to_numpy(np.intp), -1)[found]
+
+
+def is_order(found: NDArray[np.intp]) -> bool:
+    """Whether these `positions` are each of the first so many, once."""
+    return bool(np.array_equal(np.sort(found), np.arange(len(found))))

@@ -13,7 +13,6 @@ from xarray import Dataset, Variable
 from xr_backend.compat.dask_graphs import was_just_chunked
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.members import bounds_names
-from xr_backend.errors import MetadataError
 from xr_backend.write.encode.cf import is_time
 from xr_backend.write.encode.meaning import counts_dates
 from xr_backend.write.plan import layout
@@ -111,11 +110,6 @@ class Shaper:
             chunks, shards = self._chosen(variable, itemsize, chunks)
         elif chunks is None:
             chunks = layout.split(shards, itemsize, [True] * len(shape))
-        if any(shard % chunk for shard, chunk in zip(shards, chunks, strict=True)):
-            raise MetadataError(
-                f"Shards of {shards} are not a whole number of chunks of {chunks}. Make each side "
-                "of a shard a multiple of the chunk's."
-            )
         return chunks, None if encoding.get("shards", "auto") is None else shards
 
     def _chosen(
