@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -170,6 +171,7 @@ def open_array(
     storage_options: dict[str, Any] | None = None,
     zarr_format: int | None = None,
     write_empty_chunks: bool = True,
+    extra_codecs: str | Iterable[str] | None = None,
 ) -> Array:
     """Open the array at `path` in a store. Its values are as stored: not masked, not scaled."""
     if mode not in ("r", "r+"):
@@ -180,6 +182,7 @@ def open_array(
         io=io,
         chunk_cache=chunk_cache,
         decompress=decompress,
+        extra_codecs=extra_codecs,
     )
     opened = open_store(store, options, storage_options, writable=mode == "r+")
     with Location(opened.name):

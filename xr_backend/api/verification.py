@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from xr_backend.api.progress import progress_bar
@@ -20,13 +21,16 @@ def verify(
     storage_options: dict[str, Any] | None = None,
     zarr_format: int | None = None,
     progress: bool = True,
+    extra_codecs: str | Iterable[str] | None = None,
 ) -> Report:
     """Check the metadata of the group or array at `path`, and decode every chunk below it.
 
     Damage is reported and not raised. A store that is not there, or a server that fails, is an
     error. The progress bar is shown only on a terminal.
     """
-    options = Options.resolve(missing_chunks="fill", chunk_cache=0, io="buffered")
+    options = Options.resolve(
+        missing_chunks="fill", chunk_cache=0, io="buffered", extra_codecs=extra_codecs
+    )
     opened = open_store(store, options, storage_options)
     with Location(opened.name), progress_bar("Verifying", show=progress) as show:
         return check_store(opened, as_path(path), options, zarr_format, show)

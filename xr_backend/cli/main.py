@@ -7,6 +7,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from importlib import import_module
 from typing import Any
 
@@ -29,7 +30,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
             args = _parser(words).parse_args(words)
-            return args.run(args)
+            with _settings(args):
+                return args.run(args)
     except BrokenPipeError:  # as in `xr-backend info STORE | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return FAILED
@@ -50,8 +52,19 @@ def _parser(words: Sequence[str]) -> argparse.ArgumentParser:
         if name in words[:1]:
             module = import_module(f"{__package__}.{name}")
             module.add_arguments(command)
+            command.add_argument(
+                "--extra-codecs", metavar="ID,...", help="codecs of other packages to allow"
+            )
             command.set_defaults(run=module.run)
     return parser
+
+
+def _settings(args: argparse.Namespace) -> AbstractContextManager[Any]:
+    """The flags that stand for settings, and so reach every store that a command opens."""
+    import dask.config
+
+    given = {"xr_backend.extra_codecs": args.extra_codecs}
+    return dask.config.set({key: value for key, value in given.items() if value is not None})
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -31,6 +31,8 @@ class Entrypoint(BackendEntrypoint):
         How much of the decoded chunks each process keeps.
     decompress : "host" or "device"
         Where chunks that go to a GPU are decompressed.
+    extra_codecs : name or names
+        The codecs that other packages register with numcodecs, and that may be loaded.
     """
 
     description = "Read sharded Zarr stores fast, into NumPy or CuPy blocks"
@@ -69,6 +71,7 @@ class Entrypoint(BackendEntrypoint):
         io: str | None = None,
         chunk_cache: int | str | None = None,
         decompress: str | None = None,
+        extra_codecs: str | Iterable[str] | None = None,
     ) -> Dataset:
         keywords = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
         from xr_backend.engine.opening import open_dataset

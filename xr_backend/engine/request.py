@@ -21,7 +21,15 @@ _DECODERS = {
     "use_cftime": None,
     "decode_timedelta": None,
 }
-_OPTIONS = ("prototype", "unpack_dtype", "missing_chunks", "io", "chunk_cache", "decompress")
+_OPTIONS = (
+    "prototype",
+    "unpack_dtype",
+    "missing_chunks",
+    "io",
+    "chunk_cache",
+    "decompress",
+    "extra_codecs",
+)
 
 
 @dataclass(frozen=True)

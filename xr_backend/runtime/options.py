@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
@@ -68,6 +68,7 @@ class Options:
     io: Literal["buffered", "mmap", "direct"] = "buffered"
     chunk_cache: int = 0
     decompress: Literal["host", "device"] = "host"
+    extra_codecs: tuple[str, ...] = ()  # those of other packages that may be loaded
     key_separator: Literal[".", "/"] | None = None  # overrides what v2 metadata says
     limits: Limits = Limits()
     remote: Remote = Remote()
@@ -118,6 +119,8 @@ def _build(kind: type, values: dict[str, Any], prefix: str) -> Any:
 def _parse(name: str, value: Any) -> Any:
     if name in ("prototype", "temp_store"):
         return value
+    if name == "extra_codecs":
+        return _codec_names(value)
     if name in _SECTIONS:
         return _build(_SECTIONS[name], _underscored(value), f"{name}.")
     if name in _CHOICES:
@@ -133,3 +136,12 @@ def _parse(name: str, value: Any) -> Any:
     if not number >= 0 or isinstance(value, bool):
         raise ValueError(f"{name} must be 0 or more, such as 100 or '1GB', not {value!r}.")
     return number
+
+
+def _codec_names(value: Any) -> tuple[str, ...]:
+    """One string may hold several with commas, as an environment variable must."""
+    names = value.split(",") if isinstance(value, str) else value
+    names = list(names) if isinstance(names, Iterable) else [names]
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError(f"extra_codecs must be ids of codecs, as in ['grib'], not {value!r}.")
+    return tuple(filter(None, map(str.strip, names)))

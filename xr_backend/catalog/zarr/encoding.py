@@ -69,11 +69,9 @@ def v3_codecs(chain: Chain) -> d.Json:
     if len(entries) < len(filters) and chain.serializer.dtype != dtype:
         # The other codecs were set up for a type that is now never reached.
         return {"compressors": _entries(chain.compressors), "filters": ()}
-    return {
-        "compressors": _entries(chain.compressors),
-        "filters": entries,
-        "serializer": spelling.as_v3(chain.serializer),
-    }
+    described = {"compressors": _entries(chain.compressors), "filters": entries}
+    serializer = spelling.as_v3(chain.serializer)
+    return described if serializer is None else described | {"serializer": serializer}
 
 
 def _is_reusable(codec: Codec) -> bool:

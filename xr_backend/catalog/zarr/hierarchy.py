@@ -83,11 +83,12 @@ class ArrayNode(_Node):
         layout = marshal.dumps([item for item in document.items() if item[0] not in _NOT_LAYOUT], 2)
         if (twin := known.get(layout)) is not None and twin.zarr_format == self.zarr_format:
             return replace(twin, dims=self.dims, attrs=self.attrs)
+        limits, extra = options.limits, options.extra_codecs
         if self.zarr_format == 3:
-            known[layout] = v3.parse_array(document, options.limits)
+            known[layout] = v3.parse_array(document, limits, extra)
         else:
             attrs, separator = self._entry.attrs, options.key_separator
-            known[layout] = v2.parse_array(document, attrs, options.limits, separator)
+            known[layout] = v2.parse_array(document, attrs, limits, separator, extra)
         return known[layout]
 
     def _separator_in_use(self, meta: ZarrMeta) -> str:

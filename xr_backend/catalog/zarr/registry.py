@@ -20,7 +20,7 @@ from xr_backend.codecs.compressors import Bz2, Deflate, Lz4, Lzma
 from xr_backend.codecs.foreign import Pcodec, Zfp
 from xr_backend.codecs.numeric import CastValue, ScaleOffset
 from xr_backend.codecs.zstd import Zstd
-from xr_backend.errors import MetadataError, UnsupportedError
+from xr_backend.errors import MetadataError
 
 FILTERS = {*filters.CLASSES, "packbits"}
 # Those that are written under their own names in v3. The others get the prefix "numcodecs.".
@@ -37,15 +37,6 @@ _ROUNDINGS = (
 )
 _SHUFFLES = {"0": 0, "1": 1, "2": 2, "noshuffle": 0, "shuffle": 1, "bitshuffle": 2}
 _SHUFFLES |= {"none": 0, "byte": 1, "bit": 2}  # GDAL's
-
-
-def refusal(name: str) -> UnsupportedError:
-    if name.removeprefix("numcodecs.") == "pickle":
-        return UnsupportedError(
-            "The pickle codec can run any code, so xr_backend never reads it. Leave the variable "
-            "out with drop_variables=."
-        )
-    return d.unsupported("codec", name)
 
 
 def _hint(config: d.Json, name: str, default: int, low: int, high: int) -> int:

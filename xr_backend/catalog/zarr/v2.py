@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.catalog.metadata import check_chunk_size, check_item_size
-from xr_backend.catalog.zarr import attributes, fills, registry, type_names
+from xr_backend.catalog.zarr import attributes, fills, plugins, registry, type_names
 from xr_backend.catalog.zarr import documents as d
 from xr_backend.catalog.zarr.metadata import ZarrMeta, parse_chunk_shape, parse_shape
 from xr_backend.codecs import dtypes
 from xr_backend.codecs.base import BytesCodec, Serializer, Shape
 from xr_backend.codecs.chain import Chain
+from xr_backend.codecs.extra import ExtraBytesCodec, ExtraSerializer
 from xr_backend.codecs.numeric import BitRoundBytes
 from xr_backend.codecs.plain import Plain, Transpose
 from xr_backend.codecs.strings import Listed, VLen
@@ -23,9 +26,13 @@ from xr_backend.runtime.options import Limits
 
 
 def parse_array(
-    document: d.Json, attrs: Any, limits: Limits, separator: str | None = None
+    document: d.Json,
+    attrs: Any,
+    limits: Limits,
+    separator: str | None = None,
+    extra: Collection[str] = (),
 ) -> ZarrMeta:
-    """`separator`, if given, overrides the document's."""
+    """`separator`, if given, overrides the document's. `extra` are the user's `extra_codecs`."""
     d.choice(document.get("zarr_format", 2), "zarr_format", (2, "2"))
     shape = parse_shape(document, limits)
     chunks = d.required(document, "chunks")
@@ -35,7 +42,7 @@ def parse_array(
     codecs = d.sequence(document.get("filters") or [], "filters")
     codecs += [document["compressor"]] if document.get("compressor") else []
     order = d.choice(document.get("order", "C"), "order", ("C", "F"))
-    chain = _chain(codecs, stored, chunk_shape, order, limits)
+    chain = _chain(codecs, stored, chunk_shape, order, limits, extra)
     fill_value = document.get("fill_value")
     grid = tuple(map(Axis.regular, chunk_shape))
     separator = separator or document.get("dimension_separator")
@@ -66,15 +73,22 @@ def _fill(value: Any, stored: np.dtype, serializer: Serializer) -> NDArray[Any]:
     return fill
 
 
-def _chain(codecs: list[Any], stored: np.dtype, shape: Shape, order: str, limits: Limits) -> Chain:
+def _chain(
+    codecs: list[Any],
+    stored: np.dtype,
+    shape: Shape,
+    order: str,
+    limits: Limits,
+    extra: Collection[str],
+) -> Chain:
     named = [(_name(codec), codec) for codec in codecs]
     serializer: Serializer = Plain(dtypes.native(stored), stored)
-    if any(name == "pickle" for name, _ in named):
-        raise registry.refusal("pickle")
+    if unsafe := [name for name, _ in named if plugins.runs_code(name)]:
+        raise plugins.refusal(unsafe[0])
     if stored.hasobject:
         if not named:
             raise MetadataError("An array of objects needs a filter such as vlen-utf8.")
-        serializer = _of_objects(*named.pop(0), limits)
+        serializer = _of_objects(*named.pop(0), limits, extra)
     check_chunk_size(shape, serializer.dtype, limits)
     limits.check("codecs", len(codecs), "The number of codecs")
 
@@ -93,7 +107,13 @@ def _chain(codecs: list[Any], stored: np.dtype, shape: Shape, order: str, limits
         elif name == "bitround":
             codec = BitRoundBytes(d.integer(config.get("keepbits"), "keepbits"), stored)
         elif (codec := registry.bytes_codec(name, config, stored)) is None:
-            raise registry.refusal(name)
+            codec = ExtraBytesCodec((plugins.load(name, config, extra),))
+        if compressors and isinstance(before := compressors[-1], ExtraBytesCodec):
+            # It may rely on being given the array that the next codec decodes to.
+            if isinstance(codec, ExtraBytesCodec):
+                compressors[-1] = ExtraBytesCodec(before.plugins + codec.plugins)
+                continue
+            compressors[-1] = replace(before, stored=getattr(codec, "dtype", None))
         size = codec.encoded_size(size)
         limits.check(
             "chunk_bytes", size.most // (1 if size.exact else 2), "A filtered chunk's size"
@@ -108,7 +128,7 @@ def _name(codec: Any) -> str:
     return codec["id"]
 
 
-def _of_objects(name: str, config: d.Json, limits: Limits) -> Serializer:
+def _of_objects(name: str, config: d.Json, limits: Limits, extra: Collection[str]) -> Serializer:
     most = limits.string_bytes
     if name in ("vlen-utf8", "vlen-bytes"):
         return VLen(name, dtypes.STRING if name == "vlen-utf8" else dtypes.OBJECT, most)
@@ -116,4 +136,10 @@ def _of_objects(name: str, config: d.Json, limits: Limits) -> Serializer:
         return VLen(name, dtypes.OBJECT, most, item)
     if name in ("json2", "msgpack2"):
         return Listed(name, dtypes.OBJECT, most)
-    raise d.unsupported("filter for objects", name)
+    if (
+        name == "vlen-array"
+        or name in registry.FILTERS
+        or registry.bytes_codec(name, config, dtypes.OBJECT)
+    ):
+        raise d.unsupported("filter for objects", name)
+    return ExtraSerializer((plugins.load(name, config, extra),), dtypes.OBJECT)

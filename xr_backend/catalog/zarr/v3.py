@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 from xr_backend.catalog.metadata import check_chunk_size, check_item_size
@@ -32,7 +33,8 @@ def _check_fields(document: d.Json, known: set[str]) -> None:
             raise d.unsupported("metadata field", name)
 
 
-def parse_array(document: d.Json, limits: Limits) -> ZarrMeta:
+def parse_array(document: d.Json, limits: Limits, extra: Collection[str] = ()) -> ZarrMeta:
+    """`extra` are the user's `extra_codecs`."""
     _check_fields(document, _ARRAY_FIELDS)
     d.choice(d.required(document, "node_type"), "node_type", ("array",))
     for entry in d.sequence(document.get("storage_transformers") or [], "storage_transformers"):
@@ -50,7 +52,7 @@ def parse_array(document: d.Json, limits: Limits) -> ZarrMeta:
     largest = tuple(max(axis.sizes) for axis in shards)
     unit = tuple(math.gcd(*axis.sizes) for axis in shards)
     codecs = d.required(document, "codecs")
-    chain = v3_codecs.parse_chain(codecs, v3_codecs.Given(fill, largest, unit, limits))
+    chain = v3_codecs.parse_chain(codecs, v3_codecs.Given(fill, largest, unit, limits, extra))
     chunks, sharding = shards, None
     if v3_codecs.is_divisible(chain):
         largest, chain, sharding = v3_codecs.divide(chain)

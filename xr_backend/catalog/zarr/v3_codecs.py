@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,10 +12,11 @@ from numpy.typing import NDArray
 
 from xr_backend.catalog.metadata import check_chunk_size
 from xr_backend.catalog.zarr import documents as d
-from xr_backend.catalog.zarr import registry
+from xr_backend.catalog.zarr import plugins, registry
 from xr_backend.codecs import dtypes
 from xr_backend.codecs.base import ArrayCodec, BytesCodec, Codec, Serializer, Shape
 from xr_backend.codecs.chain import Chain
+from xr_backend.codecs.extra import ExtraArrayCodec, ExtraBytesCodec, ExtraSerializer
 from xr_backend.codecs.filters import OnArrays
 from xr_backend.codecs.foreign import Pcodec, Zfp
 from xr_backend.codecs.numeric import BitRound
@@ -37,6 +39,7 @@ class Given:
     largest: Shape  # the largest length along each axis, since chunks may differ
     unit: Shape  # along each axis, what divides every length
     limits: Limits
+    extra: Collection[str] = ()  # the user's `extra_codecs`
     depth: int = 0  # of the shards around it
 
 
@@ -47,12 +50,13 @@ def parse_chain(codecs: Any, given: Given) -> Chain:
     compressors: list[BytesCodec] = []
     serializer: Serializer | None = None
     first = given
-    for entry in entries:
+    for n, entry in enumerate(entries):
         name, config = d.extension(entry, "A codec")
         if (codec := _codec(name, config, given)) is None:
-            if d.skippable(entry) and "pickle" not in name:
+            wanted = plugins.is_named(name, given.extra) or plugins.runs_code(name)
+            if d.skippable(entry) and not wanted:
                 continue
-            raise registry.refusal(name)
+            codec = _extra(name, config, given, serializer, entries[n + 1 :])
         if isinstance(codec, ArrayCodec) and serializer is None:
             filters.append(codec)
             largest, unit = codec.encoded_shape(given.largest), codec.encoded_shape(given.unit)
@@ -72,8 +76,8 @@ def parse_chain(codecs: Any, given: Given) -> Chain:
             serializer = None
             break
     if serializer is None:
-        wanted = "array codecs, then one serializer such as 'bytes', then compressors"
-        raise d.malformed("codecs", wanted, [d.extension(e, "A codec")[0] for e in entries])
+        order = "array codecs, then one serializer such as 'bytes', then compressors"
+        raise d.malformed("codecs", order, [d.extension(e, "A codec")[0] for e in entries])
     filters = _without_identities(filters)
     chain = Chain(first.fill.dtype, tuple(filters), serializer, tuple(compressors), given.limits)
     if given.depth or not is_divisible(chain):
@@ -137,6 +141,20 @@ def _codec(name: str, config: d.Json, given: Given) -> Codec | None:
     return registry.bytes_codec(short, config, dtype)
 
 
+def _extra(
+    name: str, config: d.Json, given: Given, serializer: Serializer | None, later: list[Any]
+) -> Codec:
+    """A codec of another package. Its place beside the serializer says what kind it is."""
+    if not (name.startswith("numcodecs.") or plugins.runs_code(name)):
+        raise plugins.zarr_only(name)
+    found = (plugins.load(name, config, given.extra),)
+    if serializer is not None:
+        return ExtraBytesCodec(found)
+    names = {d.extension(entry, "A codec")[0].removeprefix("numcodecs.") for entry in later}
+    kind = ExtraSerializer if SERIALIZERS.isdisjoint(names) else ExtraArrayCodec
+    return kind(found, given.fill.dtype)
+
+
 def _mismatch(name: str, dtype: np.dtype) -> MetadataError:
     return MetadataError(
         f"The {name} codec is not set up for the type {d.brief(str(dtype))}. Correct the metadata."
@@ -172,11 +190,10 @@ def _shard(config: d.Json, given: Given) -> WholeShard:
     index_shape = (*(n // c for n, c in zip(given.largest, shape, strict=True)), 2)
     limits.check("index_bytes", 8 * math.prod(index_shape), "The size of a shard's index")
 
-    inner = parse_chain(
-        d.required(config, "codecs"), Given(given.fill, shape, shape, limits, depth)
-    )
+    chunk = replace(given, largest=shape, unit=shape, depth=depth)
+    inner = parse_chain(d.required(config, "codecs"), chunk)
     words = Given(
-        np.array(2**64 - 1, np.uint64), index_shape, (1,) * len(index_shape), limits, depth
+        np.array(2**64 - 1, np.uint64), index_shape, (1,) * len(index_shape), limits, depth=depth
     )
     index = parse_chain(config.get("index_codecs", INDEX_CODECS), words)
     if not index.encoded_size(index_shape).exact:

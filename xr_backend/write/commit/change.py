@@ -86,7 +86,7 @@ class Change:
             self.claims.new.append(path)
         elif not self.replaces(path):
             self.claims.owned.append(path)
-        meta = v3.parse_array(document, self.options.limits)
+        meta = v3.parse_array(document, self.options.limits, self.options.extra_codecs)
         return StoredArray(self.store, path, meta, self.options)
 
     def replaces(self, path: str) -> bool:

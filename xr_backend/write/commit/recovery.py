@@ -59,5 +59,7 @@ def remove_strays(ticket: Ticket, options: Options, *, within_shards: bool) -> N
         shown = tuple(document.get("shape", ()))
         if len(shown) == len(shape) and list(shown) != shape:
             grown = document | {"shape": list(map(max, shown, shape))}
-            array = StoredArray(store, path, v3.parse_array(grown, options.limits), options)
+            array = StoredArray(
+                store, path, v3.parse_array(grown, options.limits, options.extra_codecs), options
+            )
             erase_beyond(array, shown, within_shards=within_shards)
