@@ -1,5 +1,5 @@
-import json
 import shutil
+import sys
 import warnings
 
 import dask
@@ -11,6 +11,7 @@ from numpy.testing import assert_array_equal
 
 import xr_backend as xb
 from tests import cases
+from tests.catalog.samples import save, v2_array
 from tests.faults.conftest import LAYOUTS, age, array_document, put, write_field, write_group
 from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
 
@@ -153,11 +154,32 @@ def test_signs_of_an_unfinished_write(tmp_path):
     assert "0 in 'a' and 1 in 'b'" in said
 
 
-def test_what_cannot_be_checked_is_not_ok(tmp_path):
-    write_field(tmp_path)
-    document = json.loads((tmp_path / "t2m/zarr.json").read_text())
-    put(tmp_path / "t2m/zarr.json", document | {"codecs": ["bytes", "numcodecs.pickle"]})
-    assert not xb.verify(tmp_path).ok
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"codecs": ["bytes", "numcodecs.pickle"]},
+        {"codecs": ["bytes", "numcodecs.unheard-of"]},
+        {"data_type": "unheard-of"},
+        {"unheard-of": {}},
+        {"shape": [2**40]},
+    ],
+    ids=str,
+)
+def test_what_cannot_be_checked_is_neither_damaged_nor_ok(tmp_path, fields):
+    sound = array_document((4,), (4,))
+    write_group(tmp_path, {"odd": sound | {"dimension_names": ["odd"]} | fields, "v": sound})
+    report = xb.verify(tmp_path)
+    assert (report.ok, report.damaged, report.arrays) == (False, (), 1)
+    assert [finding.variable for finding in report.unsupported] == ["odd"]
+
+
+def test_a_chunk_whose_package_is_missing_is_not_damaged(tmp_path, monkeypatch):
+    save(tmp_path, v2_array(None, [{"id": "msgpack2"}], "|O", (2,)), {"0": b"\x94\1\2\xa2|O\x91\2"})
+    monkeypatch.setitem(sys.modules, "msgpack", None)
+    report = xb.verify(tmp_path)
+    (finding,) = report.unsupported
+    assert (report.damaged, finding.key, finding.region) == ((), "0", np.s_[0:2,])
+    assert "pip install msgpack" in finding.reason
 
 
 def test_a_store_that_cannot_be_listed(web):

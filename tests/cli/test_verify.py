@@ -38,6 +38,16 @@ def test_damage(tmp_path, run):
     assert (finding["key"], finding["region"]) == ("t2m/c/2/1", [[32, 46], [12, 22]])
 
 
+def test_an_unknown_codec_is_not_called_damage(tmp_path, run):
+    write_group(tmp_path, {"v": array_document((4,), (4,), ["bytes", "numcodecs.other"])})
+    status, out, _ = run(tmp_path)
+    assert status == 1
+    assert "unsupported: v in v/zarr.json: The codec 'other'" in out
+    assert "INCOMPLETE: 0 damaged, 1 unsupported" in out
+    report = json.loads(run(tmp_path, "--json")[1])
+    assert (report["ok"], report["damaged"], len(report["unsupported"])) == (False, [], 1)
+
+
 def test_no_store(tmp_path, run):
     status, out, err = run(tmp_path / "nothing")
     assert (status, out) == (2, "")

@@ -1,4 +1,4 @@
-"""Check a whole store, and report what is damaged or absent."""
+"""Check a whole store, and report what is damaged, unsupported or absent."""
 
 from __future__ import annotations
 
@@ -25,8 +25,10 @@ def verify(
 ) -> Report:
     """Check the metadata of the group or array at `path`, and decode every chunk below it.
 
-    Damage is reported and not raised. A store that is not there, or a server that fails, is an
-    error. The progress bar is shown only on a terminal.
+    Damage is reported and not raised, and so is what cannot be checked, such as an array whose
+    codec is neither ours nor among `extra_codecs`. Either makes the report's `ok` false. A store
+    that is not there, or a server that fails, is an error. The progress bar is shown only on a
+    terminal.
     """
     options = Options.resolve(
         missing_chunks="fill", chunk_cache=0, io="buffered", extra_codecs=extra_codecs

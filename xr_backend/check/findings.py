@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
-from xr_backend.errors import XrBackendError
+from xr_backend.errors import LimitError, UnsupportedError, XrBackendError
 
 Region = tuple[slice, ...]
 
@@ -22,6 +22,12 @@ class Finding:
     reason: str
 
 
+class Unsupported(Finding):
+    """What could not be checked, and may well be sound."""
+
+    __slots__ = ()
+
+
 @dataclass(frozen=True)
 class Report:
     """Each finding has a `variable`, a `key`, a `region` of slices or None, and a `reason`."""
@@ -31,6 +37,8 @@ class Report:
     """The shards that were looked for; for an array without shards, its chunks."""
     damaged: tuple[Finding, ...]
     """What could not be read or decoded, and consolidated metadata that is stale."""
+    unsupported: tuple[Finding, ...]
+    """What could not be checked: it needs a codec, a feature or a package, or passes a limit."""
     missing: tuple[Finding, ...]
     """Absent chunks, which are legal: writers leave out those that are all fill."""
     warnings: tuple[str, ...]
@@ -39,8 +47,8 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Whether nothing is damaged."""
-        return not self.damaged
+        """Whether all was checked, and nothing is damaged."""
+        return not (self.damaged or self.unsupported)
 
     def __bool__(self) -> bool:
         return self.ok
@@ -48,14 +56,15 @@ class Report:
     def __repr__(self) -> str:
         return (
             f"<Report ok={self.ok} arrays={self.arrays} objects={self.objects} "
-            f"damaged={len(self.damaged)} missing={len(self.missing)} "
-            f"warnings={len(self.warnings)}>"
+            f"damaged={len(self.damaged)} unsupported={len(self.unsupported)} "
+            f"missing={len(self.missing)} warnings={len(self.warnings)}>"
         )
 
 
 def finding_of(error: XrBackendError, variable: str, region: Region | None = None) -> Finding:
     reason = " ".join(str(part) for part in error.args if part != MAY_BE_STALE)
-    return Finding(variable, error.key or variable, region, reason)
+    kind = Unsupported if isinstance(error, UnsupportedError | LimitError) else Finding
+    return kind(variable, error.key or variable, region, reason)
 
 
 def in_order(findings: Iterable[Finding]) -> tuple[Finding, ...]:

@@ -26,7 +26,7 @@ class MetadataCheck:
     def __init__(self, store: Store, options: Options) -> None:
         self._store, self._options, self._files = store, options, Documents(store, options)
         self.arrays: list[StoredArray] = []  # those whose chunks can be checked
-        self.damaged: list[Finding] = []
+        self.faults: list[Finding] = []  # what is damaged or unsupported
         self.warnings: list[str] = []
 
     def run(self, path: str, zarr_format: int | None) -> None:
@@ -50,7 +50,7 @@ class MetadataCheck:
     def _visit(self, path: str, node: Node | None, copies: Copies) -> None:
         if isinstance(node, GroupNode):
             copies = copies | self._summary(node)
-            if not (copies or self.damaged) and self._store.folders(path) is None:
+            if not (copies or self.faults) and self._store.folders(path) is None:
                 raise UnsupportedError(
                     "The store cannot be listed and has no consolidated metadata. Verify each "
                     "array by its path."
@@ -118,7 +118,7 @@ class MetadataCheck:
         for key, copy in copies.items():
             if problem := _difference(node, copy):
                 reason = f"The consolidated metadata is stale: {problem}. Consolidate it again."
-                self.damaged.append(Finding(path, key, None, reason))
+                self.faults.append(Finding(path, key, None, reason))
 
     @contextmanager
     def _noting(self, path: str) -> Iterator[None]:
@@ -127,8 +127,8 @@ class MetadataCheck:
         except XrBackendError as error:
             if isinstance(error, NotFoundError) or is_outage(error, self._store.remote):
                 raise
-            if (finding := finding_of(error, path)) not in self.damaged[-1:]:
-                self.damaged.append(finding)
+            if (finding := finding_of(error, path)) not in self.faults[-1:]:
+                self.faults.append(finding)
 
 
 def _below(node: Node | None, path: str) -> Node | None:

@@ -12,7 +12,7 @@ from xarray import Variable
 
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.check.chunks import ShardCheck, cells, has_checksums
-from xr_backend.check.findings import Finding, Report, in_order
+from xr_backend.check.findings import Finding, Report, Unsupported, in_order
 from xr_backend.check.metadata import MetadataCheck
 from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.engine.raw import raw_variable
@@ -30,13 +30,15 @@ def check_store(
     metadata = MetadataCheck(store, options)
     metadata.run(path, zarr_format)
     arrays = metadata.arrays
-    damaged, missing = _check_chunks(arrays, show) if arrays else ([], [])
+    faults, missing = _check_chunks(arrays, show) if arrays else ([], [])
+    faults = metadata.faults + faults
     holed = {finding.variable for finding in missing}
     plausible = (_plausible_hole(array) for array in arrays if array.path in holed)
     return Report(
         arrays=len(arrays),
         objects=_objects(arrays),
-        damaged=in_order(metadata.damaged + damaged),
+        damaged=in_order(each for each in faults if not isinstance(each, Unsupported)),
+        unsupported=in_order(each for each in faults if isinstance(each, Unsupported)),
         missing=in_order(missing),
         warnings=(*metadata.warnings, *filter(None, plausible)),
         without_checksums=tuple(array.path for array in arrays if not has_checksums(array.meta)),
@@ -50,7 +52,7 @@ def _objects(arrays: Sequence[StoredArray]) -> int:
 def _check_chunks(
     arrays: Sequence[StoredArray], show: Progress
 ) -> tuple[list[Finding], list[Finding]]:
-    damaged: list[Finding] = []
+    faults: list[Finding] = []
     missing: list[Finding] = []
     lock, done, total = threading.Lock(), 0, _objects(arrays)
 
@@ -58,7 +60,7 @@ def _check_chunks(
         nonlocal done
         check.run(threads.CORES)
         with lock:
-            damaged.extend(check.damaged)
+            faults.extend(check.damaged)
             missing.extend(check.missing)
             show(done := done + 1, total)
 
@@ -67,7 +69,7 @@ def _check_chunks(
         threads.wait_each(run, checks, min(total, arrays[0].options.remote.concurrency))
     else:
         threads.compute_each(run, checks, min(total, threads.CORES))
-    return damaged, missing
+    return faults, missing
 
 
 def _plausible_hole(array: StoredArray) -> str | None:

@@ -1,4 +1,4 @@
-"""`xr-backend verify`: decode everything, and exit with 1 if anything is damaged."""
+"""`xr-backend verify`: decode everything, and exit with 1 unless all of it is sound."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ def _document(report: Report) -> dict[str, Any]:
         "arrays": report.arrays,
         "objects": report.objects,
         "damaged": list(map(_entry, report.damaged)),
+        "unsupported": list(map(_entry, report.unsupported)),
         "missing": list(map(_entry, report.missing)),
         "warnings": report.warnings,
         "without_checksums": report.without_checksums,
@@ -59,15 +60,17 @@ def _entry(finding: Finding) -> dict[str, Any]:
 
 def _lines(report: Report) -> Iterator[Text]:
     yield from _listing("damaged", "bold red", report.damaged)
+    yield from _listing("unsupported", "bold yellow", report.unsupported)
     yield from _listing("missing", "yellow", report.missing)
     for warning in report.warnings:
         yield text("warning: ", "yellow") + text(warning)
     if unguarded := report.without_checksums:
         names = ", ".join(map(repr, unguarded[:_SHOWN])) + ", ..." * (len(unguarded) > _SHOWN)
         yield text(f"note: Changed bytes can go unseen where there are no checksums: {names}")
-    verdict = text("OK", "bold green") if report.ok else text("DAMAGED", "bold red")
-    yield verdict + text(
-        f": {len(report.damaged):,} damaged, {len(report.missing):,} missing "
+    verdict = text("OK", "bold green") if report.ok else text("INCOMPLETE", "bold yellow")
+    unsupported = f"{len(report.unsupported):,} unsupported, " if report.unsupported else ""
+    yield (text("DAMAGED", "bold red") if report.damaged else verdict) + text(
+        f": {len(report.damaged):,} damaged, {unsupported}{len(report.missing):,} missing "
         f"(arrays: {report.arrays:,}, stored objects: {report.objects:,})"
     )
 
