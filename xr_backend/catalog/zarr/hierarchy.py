@@ -12,7 +12,7 @@ from xr_backend.catalog.metadata import Dims
 from xr_backend.catalog.zarr import attributes, v2, v3
 from xr_backend.catalog.zarr import consolidated as inline
 from xr_backend.catalog.zarr.consolidated import Entry
-from xr_backend.catalog.zarr.documents import Json, mapping
+from xr_backend.catalog.zarr.documents import Json, brief, mapping
 from xr_backend.catalog.zarr.files import Documents, join
 from xr_backend.catalog.zarr.metadata import ZarrMeta
 from xr_backend.errors import (
@@ -71,6 +71,15 @@ class ArrayNode(_Node):
         files = self._files
         with self._location():
             meta = self._parsed()
+            if meta.ignored_fill is not None:
+                warnings.warn(
+                    f"The fill_value of {self.path or '/'!r} in {files.store.name!r} is "
+                    f"{brief(meta.ignored_fill)}, which {meta.dtype} cannot hold. It masks "
+                    "nothing, and absent chunks read as zeros or empty strings. Correct the "
+                    "metadata.",
+                    RuntimeWarning,
+                    stacklevel=1,
+                )
             dotted = meta.zarr_format == 2 and meta.separator == "." and len(meta.shape) > 1
             if not dotted or files.options.key_separator or files.store.remote:
                 return meta

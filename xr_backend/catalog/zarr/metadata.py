@@ -16,6 +16,7 @@ from xr_backend.runtime.options import Limits
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ZarrMeta(ArrayMeta):
     zarr_format: int
+    ignored_fill: Any = None  # a v2 `fill_value` that the type cannot hold
 
     @property
     def fill_is_mask(self) -> bool:

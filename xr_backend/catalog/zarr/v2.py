@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -43,14 +44,15 @@ def parse_array(
     codecs += [document["compressor"]] if document.get("compressor") else []
     order = d.choice(document.get("order", "C"), "order", ("C", "F"))
     chain = _chain(codecs, stored, chunk_shape, order, limits, extra)
-    fill_value = document.get("fill_value")
+    fill, has_fill_value, ignored = _fill(document.get("fill_value"), stored, chain.serializer)
     grid = tuple(map(Axis.regular, chunk_shape))
     separator = separator or document.get("dimension_separator")
     return ZarrMeta(
         zarr_format=2,
+        ignored_fill=ignored,
         shape=shape,
-        fill=_fill(fill_value, stored, chain.serializer),
-        has_fill_value=fill_value is not None,
+        fill=fill,
+        has_fill_value=has_fill_value,
         shards=grid,
         chunks=grid,
         sharding=None,
@@ -63,14 +65,38 @@ def parse_array(
     )
 
 
-def _fill(value: Any, stored: np.dtype, serializer: Serializer) -> NDArray[Any]:
-    if serializer.dtype.kind != "O":
-        return fills.from_json(value, serializer.dtype if stored.hasobject else stored)
-    if serializer.name == "vlen-bytes":
-        return fills.from_json(value or "", stored)
-    fill = np.empty((), object)
-    fill[()] = value
-    return fill
+def _fill(value: Any, stored: np.dtype, serializer: Serializer) -> tuple[NDArray[Any], bool, Any]:
+    """What absent chunks read as, whether that is a fill value, and any that had to be ignored.
+
+    v2 never said what a fill value must be, and its writers checked little. One that the type
+    cannot hold is taken for null: wrapped or clipped, it would mask true values.
+    """
+    dtype = serializer.dtype if stored.hasobject else stored
+    if dtype.kind == "O" and serializer.name != "vlen-bytes":  # any object will do
+        is_ragged = serializer.name == "vlen-array"
+        fill = np.empty((), object)
+        fill[()] = value
+        return fill, value is not None and not is_ragged, None
+    # zarr-python 2 gave every array 0 by default, and pandas marks a missing string with NaN.
+    if dtype.hasobject and (value == 0 or value != value):
+        value = None
+    if value is not None and (held := _held(value, dtype)) is not None:
+        return held, True, None
+    return fills.from_json("" if dtype.hasobject else None, dtype), False, value
+
+
+def _held(value: Any, dtype: np.dtype) -> NDArray[Any] | None:
+    with suppress(MetadataError):
+        fill = fills.from_json(value, dtype)
+        clipped = dtype.kind == "U" and value and fill != str(value)
+        return None if clipped else fill
+    # The first writers put down bytes as text, not base64, and some spell out times.
+    with suppress(ValueError, OverflowError):
+        if isinstance(value, str) and dtype.kind in "SMm":
+            meant = np.array("NaT" if value == "NaN" and dtype.kind != "S" else value, dtype.kind)
+            fill = meant.astype(dtypes.native(dtype))
+            return fill if np.array_equal(fill, meant, equal_nan=dtype.kind != "S") else None
+    return None
 
 
 def _chain(
