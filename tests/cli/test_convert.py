@@ -225,3 +225,31 @@ def test_storage_options_for_a_folder(tmp_path, monkeypatch, capsys, words):
 def test_shards_that_split_a_chunk(netcdf, tmp_path, capsys):
     assert convert(netcdf, tmp_path / "s", "--chunks", "time=5", "--shards", "time=7") == 2
     assert "a multiple of the chunk's" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"<html>Please sign in</html>", "a web page"),
+        (b"", "is empty"),
+        (b"\x1f\x8b", "leave it out"),
+        (b"CD", "is not NetCDF"),
+        (b"CDF\1\0\0\0\0" + b"\xff" * 40, "Repair the file"),
+        (b"\x89HDF\r\n\x1a\n", "Repair the file"),
+    ],
+)
+def test_a_file_that_is_not_netcdf_is_blamed(tmp_path, capsys, content, message):
+    pytest.importorskip("netCDF4")
+    (tmp_path / "junk.nc").write_bytes(content)
+    assert convert(tmp_path / "junk.nc", tmp_path / "new") == 2
+    error = capsys.readouterr().err
+    assert "junk.nc" in error
+    assert message in error
+    assert "pip install" not in error
+
+
+def test_netcdf_without_a_package_for_it(netcdf, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(xr.backends, "list_engines", dict)
+    monkeypatch.setitem(sys.modules, "netCDF4", None)
+    assert convert(netcdf, tmp_path / "new") == 2
+    assert "pip install netCDF4" in capsys.readouterr().err

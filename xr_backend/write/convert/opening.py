@@ -30,6 +30,10 @@ REPEATED_DIMS = "Duplicate dimension names"  # xarray warns of m(x, x) at every 
 # Each is named, because xarray.open_groups ignores decode_cf=False.
 _DECODERS = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords")
 _RAW: dict[str, Any] = dict.fromkeys((*_DECODERS, "concat_characters", "cache"), False)
+_FORMATS = {
+    (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF"): ("NetCDF", "netCDF4"),
+    (b"GRIB",): ("GRIB", "cfgrib"),
+}
 
 
 class File(NamedTuple):
@@ -119,19 +123,29 @@ def _open_zarr(
 
 def _open_file(path: str) -> dict[str, xr.Dataset]:
     engines = xr.backends.list_engines()
-    engine = next((name for name, each in engines.items() if each.guess_can_open(path)), None)
-    if engine is None:
-        raise UnsupportedError(
-            f"No installed engine of xarray's opens {path!r}. For NetCDF: pip install netCDF4."
-        )
     try:
-        if engines[engine].supports_groups:
+        engine = next((name for name, each in engines.items() if each.guess_can_open(path)), None)
+        if engine is not None and engines[engine].supports_groups:
             return xr.open_groups(path, engine=engine, **_RAW)
-        return {"/": xr.open_dataset(path, engine=engine, cache=False, decode_cf=False)}
-    except (AttributeError, KeyError, OSError, RuntimeError, TypeError, ValueError) as error:
+        if engine is not None:
+            return {"/": xr.open_dataset(path, engine=engine, cache=False, decode_cf=False)}
+    except Exception as error:  # each engine has its own, and even guessing may unpack the file
         raise UnsupportedError(
             f"xarray cannot open {path!r}: {str(error)!r}. Repair the file, or leave it out."
         ) from error
+    raise UnsupportedError(f"No installed engine of xarray's opens {path!r}. {_why_not(path)}")
+
+
+def _why_not(path: str) -> str:
+    """A package is the remedy only for a file that starts as its format does."""
+    with open(path, "rb") as file:
+        start = file.read(8)
+    for magic, (kind, package) in _FORMATS.items():
+        if start.startswith(magic) and find_spec(package) is None:
+            return f"For {kind}: pip install {package}."
+    seems = "is empty" if not start else "is not NetCDF"
+    seems += ", but seems to be a web page" * start.lstrip().startswith(b"<")
+    return f"The file {seems}. Copy or download it again, unpack it, or leave it out."
 
 
 def _prepare(variable: xr.Variable, owner: str, file: str, chunked: bool) -> None:
