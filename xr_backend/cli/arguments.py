@@ -7,8 +7,6 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from xr_backend.stores.urls import is_url
-
 
 def add_store_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("store", metavar="STORE", help="a path or a URL")
@@ -16,11 +14,6 @@ def add_store_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--storage-options", type=json_object, metavar="JSON", help="as for open_dataset"
     )
-
-
-def check_options(store: str, options: object, flag: str = "--storage-options") -> None:
-    if options and not is_url(store):
-        raise ValueError(f"{flag} applies only to a URL. Leave it out.")
 
 
 def json_object(given: str) -> dict[str, Any]:

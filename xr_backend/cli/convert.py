@@ -7,10 +7,11 @@ from functools import partial
 from typing import Any
 
 from xr_backend.api.progress import can_show, progress_bar
-from xr_backend.cli.arguments import check_options, json_object
+from xr_backend.cli.arguments import json_object
 from xr_backend.cli.terminal import console, text
 from xr_backend.runtime.options import Options
 from xr_backend.stores.redact import public_url
+from xr_backend.stores.resolve import check_storage_options
 
 _CODECS: dict[str, tuple[str, dict[str, Any]]] = {  # what each calls its level, and its defaults
     "zstd": ("level", {"level": 1}),
@@ -50,8 +51,8 @@ def run(args: argparse.Namespace) -> int:
     from xr_backend.write.save import save
 
     for source in args.sources:
-        check_options(source, args.source_options, "--source-options")
-    check_options(args.target, args.target_options, "--target-options")
+        check_storage_options(source, args.source_options, "--source-options")
+    check_storage_options(args.target, args.target_options, "--target-options")
     options = Options.for_writing(memory=args.memory, temp_store=args.temp_store)
     request = WriteRequest("w" if args.overwrite else "w-", progress=can_show())
     conversion = Conversion(args.chunks, args.shards, args.codec, args.concat_dim)

@@ -15,14 +15,14 @@ from rich.tree import Tree
 from xr_backend.catalog.zarr import spelling
 from xr_backend.catalog.zarr.documents import Json
 from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, Node, open_node
-from xr_backend.cli.arguments import add_store_arguments, check_options
+from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.info_advice import advice
 from xr_backend.cli.terminal import console, text
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import XrBackendError
 from xr_backend.runtime.options import Options
-from xr_backend.stores.resolve import open_store
+from xr_backend.stores.resolve import check_storage_options, open_store
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -31,7 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_options(args.store, args.storage_options)
+    check_storage_options(args.store, args.storage_options, "--storage-options")
     options = Options.resolve()
     store = open_store(args.store, options, args.storage_options)
     top = open_node(store, args.group, options)

@@ -12,8 +12,9 @@ from rich.text import Text
 
 from xr_backend.api.verification import verify
 from xr_backend.check.findings import Finding, Report
-from xr_backend.cli.arguments import add_store_arguments, check_options
+from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.terminal import console, text
+from xr_backend.stores.resolve import check_storage_options
 
 _SHOWN = 20
 
@@ -24,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_options(args.store, args.storage_options)
+    check_storage_options(args.store, args.storage_options, "--storage-options")
     report = verify(args.store, args.group, storage_options=args.storage_options)
     if args.json:
         print(json.dumps(_document(report), indent=2))

@@ -22,15 +22,24 @@ def open_store(
     writable: bool = False,
 ) -> Store:
     """The store at `source`. A `writable` one need not exist, and is not created here."""
+    check_storage_options(source, storage_options)
     if isinstance(source, str) and is_url(source):
         store = from_url(source, options, dict(storage_options or {}), writable)
-    elif storage_options:
-        raise TypeError("storage_options apply only to a URL. Leave them out.")
     else:
         store = _from_object(source, options, writable)
     if writable:
         store.check_writable()
     return store
+
+
+class _NeedsUrl(UnsupportedError, TypeError):
+    """zarr-python raises a TypeError."""
+
+
+def check_storage_options(source: Any, given: object, name: str = "storage_options") -> None:
+    """`name` is the keyword or the flag by which they were given."""
+    if given and not (isinstance(source, str) and is_url(source)):
+        raise _NeedsUrl(f"{name} applies only to a URL. Leave it out.")
 
 
 def _from_object(source: Any, options: Options, writable: bool) -> Store:

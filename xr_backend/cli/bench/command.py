@@ -15,11 +15,12 @@ from dask.system import CPU_COUNT
 from dask.utils import parse_bytes
 
 from xr_backend.api.progress import progress_bar
-from xr_backend.cli.arguments import add_store_arguments, check_options
+from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.bench import page_cache, report
 from xr_backend.cli.bench.subject import OURS, STEPS, ZARR, Subject
 from xr_backend.cli.bench.timing import CEILING, Timing, Way, local_cluster, measure, rehearse
 from xr_backend.memory.cuda import device_count
+from xr_backend.stores.resolve import check_storage_options
 
 Run = tuple[str, str | None, Way]  # a workload, the state of the cache, and a way
 
@@ -46,7 +47,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_options(args.store, args.storage_options)
+    check_storage_options(args.store, args.storage_options, "--storage-options")
     if args.repeats < 1:
         raise ValueError(f"--repeats must be 1 or more, not {args.repeats}.")
     if args.plot:
