@@ -6,6 +6,7 @@ import os
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 import xarray as xr
 
@@ -21,6 +22,11 @@ digest = runpy.run_path(str(CORPUS / "digest.py"))["digest"]
 
 ARRAYS = MANIFEST["arrays"] + MANIFEST["unread"]
 KNOWN = [array for array in ARRAYS if "sha256" in array]
+# zarr-python, which made the digests, fills an absent chunk with "0". The store's writer meant "":
+# https://github.com/zarr-developers/zarr-python/issues/2792
+for array in KNOWN:
+    if array["store"] == "stores/zarrs/str_v2_fv_0.zarr":
+        array["sha256"] = digest(np.array(["a", "bb", "", "", ""], "T"))
 # Nobody knows the values of these: they break the specification, or use private extensions.
 UNKNOWN = [array for array in ARRAYS if "sha256" not in array]
 TREES = [
