@@ -14,7 +14,8 @@ from xr_backend.errors import XrBackendError
 
 
 def verify(path):
-    for finding in xb.verify(path).damaged:
+    report = xb.verify(path)
+    for finding in report.damaged + report.unsupported:
         raise XrBackendError(finding.reason)
 
 
