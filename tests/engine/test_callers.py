@@ -83,7 +83,7 @@ def assert_same(one, other):
 
 
 def blind(monkeypatch):
-    monkeypatch.setattr(xarray_opening, "hints", xarray_opening.Hints)
+    monkeypatch.setattr(xarray_opening, "will_index", lambda: False)
 
 
 @pytest.mark.parametrize("keywords", KEYWORDS, ids=str)

@@ -3,10 +3,8 @@
 import asyncio
 import json
 import pickle
-import re
 import subprocess
 import sys
-import warnings
 
 import dask
 import numpy as np
@@ -316,12 +314,8 @@ def test_groups_never_share_a_name(tree):
     assert not (groups["/k"].s == groups["/g"].s).any()
 
 
-def test_open_groups_says_how_to_leave_values_undecoded(store):
-    with pytest.warns(UserWarning, match="does not pass decode_cf=False") as caught:
-        xr.open_groups(store, engine="xr_backend", decode_cf=False)
-    remedy = dict.fromkeys(re.findall(r"(\w+)=False", str(caught.pop(UserWarning).message)), False)
-    with warnings.catch_warnings(action="error", category=UserWarning):
-        raw = xr.open_groups(store, engine="xr_backend", **remedy)["/"]
+def test_open_groups_honours_decode_cf(store):
+    raw = xr.open_groups(store, engine="xr_backend", decode_cf=False)["/"]
     xr.testing.assert_identical(raw, xr.open_dataset(store, engine="zarr", decode_cf=False))
 
 

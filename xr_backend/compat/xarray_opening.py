@@ -9,7 +9,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 from xarray import Dataset, Variable
 
@@ -44,22 +44,19 @@ def before_chunking(prepare: Callable[[Variable, Any], Variable]) -> None:
     wrap(_API, "_chunk_ds", diverted, positional=4)
 
 
-class Hints(NamedTuple):
-    """What is known of the call. It may spare work or word a warning, and change no result."""
-
-    will_index: bool = False  # xarray is about to load the dimension coordinates
-    drops_decode_cf: bool = False  # the user said `decode_cf=False`, and the engine is not told
+def will_index() -> bool:
+    """Whether xarray is about to load the dimension coordinates. This may only spare work."""
+    return bool(_arguments_of_caller().get("create_default_indexes"))
 
 
-def hints() -> Hints:
-    """Read from the frame that called the engine, if that is xarray's own."""
+def dropped_decode_cf() -> bool:
+    """Whether the user said `decode_cf=False`, which `open_groups` passes to no engine."""
+    return _arguments_of_caller().get("decode_cf") is False
+
+
+def _arguments_of_caller() -> Mapping[str, Any]:
+    """Those of the function that called the engine, if that is one of xarray's openers."""
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_globals.get("__name__", "").startswith("xr_backend."):
         frame = frame.f_back
-    if frame is None or frame.f_globals.get("__name__") != _API:
-        return Hints()
-    arguments: Mapping[str, Any] = frame.f_locals
-    return Hints(
-        bool(arguments.get("create_default_indexes")),
-        frame.f_code.co_name == "open_groups" and arguments.get("decode_cf") is False,
-    )
+    return frame.f_locals if frame and frame.f_globals.get("__name__") == _API else {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -48,17 +47,12 @@ class OpenRequest:
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> OpenRequest:
-        rest, known = dict(keywords), xarray_opening.hints()
+        rest = dict(keywords)
         _check_mode(rest.pop("mode", "r"))
         options = Options.resolve(**{name: rest.pop(name, None) for name in _OPTIONS})
         decoders = {name: rest.pop(name, default) for name, default in _DECODERS.items()}
-        if known.drops_decode_cf and (on := [n for n, v in decoders.items() if v]):
-            warnings.warn(
-                "xarray.open_groups does not pass decode_cf=False on to an engine, so values are "
-                f"decoded. Pass {', '.join(f'{name}=False' for name in on)}, or use open_datatree.",
-                UserWarning,
-                stacklevel=1,
-            )
+        if xarray_opening.dropped_decode_cf():
+            decoders = dict.fromkeys(_DECODERS, False)
         variables = rest.pop("variables", None)
         return cls(
             options=options,
@@ -66,7 +60,7 @@ class OpenRequest:
             decoders=decoders,
             variables=None if variables is None else _names(variables),
             drop_variables=frozenset(_names(rest.pop("drop_variables", None))),
-            will_index=known.will_index,
+            will_index=xarray_opening.will_index(),
             **rest,
         )
 
