@@ -12,6 +12,7 @@ from dask.utils import format_bytes
 from xarray import DataArray, Dataset, DataTree, Variable
 
 from xr_backend.compat.xarray_indexing import wrappers
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import LazyArray
 from xr_backend.graph.survey import Survey
 
@@ -76,12 +77,12 @@ def _arrays(obj: Any) -> Iterator[Any]:
         for node in obj.subtree:
             yield from _arrays(node.to_dataset(inherit=False))
     elif isinstance(obj, Dataset):
-        yield from (variable._data for variable in obj.variables.values())
+        yield from map(data_of, obj.variables.values())
     elif isinstance(obj, DataArray):
-        yield obj.variable._data
-        yield from (variable._data for variable in obj.coords.variables.values())
+        yield data_of(obj.variable)
+        yield from map(data_of, obj.coords.variables.values())
     elif isinstance(obj, Variable):
-        yield obj._data
+        yield data_of(obj)
     elif is_dask_collection(obj):
         yield obj
     else:

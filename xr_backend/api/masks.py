@@ -13,6 +13,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from xr_backend.api.transfer import to_host
+from xr_backend.compat.xarray_variables import data_of, is_in_memory
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import from_source, layer_of
@@ -109,8 +110,8 @@ def _values(variable: xr.Variable) -> NDArray[Any]:
 
 def _from_chunks(variable: xr.Variable, job: Job) -> da.Array | None:
     """Totals that are summed as chunks are decoded, if the variable allows that."""
-    lazy = unwrapped(variable._data)
-    layer = layer_of(variable._data if lazy is None else from_source(lazy.source))
+    lazy = unwrapped(data_of(variable))
+    layer = layer_of(data_of(variable) if lazy is None else from_source(lazy.source))
     if layer is None:
         return None
     view = layer.view if lazy is None else layer.view.select(lazy.selection)
@@ -118,11 +119,11 @@ def _from_chunks(variable: xr.Variable, job: Job) -> da.Array | None:
 
 
 def _as_dask(variable: xr.Variable) -> da.Array:
-    if isinstance(variable._data, da.Array):
-        return variable._data
-    if (lazy := unwrapped(variable._data)) is not None:
+    if isinstance(data_of(variable), da.Array):
+        return data_of(variable)
+    if (lazy := unwrapped(data_of(variable))) is not None:
         return from_source(lazy.source, "auto" if variable.size else -1, lazy.selection)
-    preferred = variable.encoding.get("preferred_chunks", {}) if not variable._in_memory else {}
+    preferred = variable.encoding.get("preferred_chunks", {}) if not is_in_memory(variable) else {}
     previous = tuple(preferred.get(dim, size) or 1 for dim, size in variable.sizes.items())
     sizes = "auto" if variable.size else -1
     chunks = da.core.normalize_chunks(sizes, variable.shape, None, variable.dtype, previous)
@@ -132,7 +133,7 @@ def _as_dask(variable: xr.Variable) -> da.Array:
 
 def _with_known_blocks(variable: xr.Variable) -> xr.Variable:
     """NumPy may be unable to read the blocks of a user's own prototype, so none is made."""
-    lazy, layer = unwrapped(variable._data), layer_of(variable._data)
+    lazy, layer = unwrapped(data_of(variable)), layer_of(data_of(variable))
     stored = lazy if layer is None else next(layer.view.leaves())
     if stored is None or isinstance(stored.source.prototype, BuiltinPrototype):
         return variable

@@ -13,6 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike, NDArray
 
 from xr_backend.api.array import Array
+from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import SourceArray
 from xr_backend.memory.cuda import (
@@ -234,7 +235,7 @@ def _resized(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
 def _indexable(x: Any) -> Any:
     """`x`, ready to be indexed and copied by other threads, whose streams are not the caller's."""
     x = x.variable if isinstance(x, xr.DataArray) else x
-    block: Any = x._data if isinstance(x, xr.Variable) else x
+    block: Any = data_of(x) if isinstance(x, xr.Variable) else x
     if is_on_device(block):
         with block.device:
             current_stream(block.device.id).synchronize()

@@ -8,6 +8,9 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 
+from xr_backend.compat.dask_arrays import meta_of
+from xr_backend.compat.xarray_objects import array_with, dataset_with
+from xr_backend.compat.xarray_variables import data_of, is_in_memory
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import SourceArray
@@ -46,9 +49,9 @@ def _move(obj: Any, prototype: Prototype) -> Any:
     if isinstance(obj, xr.Dataset):
         return _move_dataset(obj, prototype)
     if isinstance(obj, xr.DataArray):
-        coords = _move_dataset(obj.coords.to_dataset(), prototype)._variables
+        coords = _move_dataset(obj.coords.to_dataset(), prototype).variables
         data = obj.variable if prototype == NUMPY else obj.variable.to_base_variable()
-        return obj._replace(_move_variable(data, prototype), coords)
+        return array_with(obj, _move_variable(data, prototype), coords)
     if isinstance(obj, xr.Variable):
         return _move_variable(obj, prototype)
     if isinstance(obj, da.Array):
@@ -65,11 +68,12 @@ def _move(obj: Any, prototype: Prototype) -> Any:
 
 def _move_dataset(dataset: xr.Dataset, prototype: Prototype) -> xr.Dataset:
     staying = set() if prototype == NUMPY else {*dataset.coords, *_bounds(dataset)}
-    moved = dataset.copy()
-    for name, variable in dataset.variables.items():
-        if name not in staying and name not in dataset.xindexes:
-            moved._variables[name] = _move_variable(variable, prototype)
-    return moved
+    moved = {
+        name: _move_variable(variable, prototype)
+        for name, variable in dataset.variables.items()
+        if name not in staying and name not in dataset.xindexes
+    }
+    return dataset_with(dataset, moved)
 
 
 def _bounds(dataset: xr.Dataset) -> set[str]:
@@ -84,7 +88,7 @@ def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
         return variable.copy(deep=False)
     if (stored := with_prototype(variable, prototype)) is not None:
         return stored
-    if variable.chunks is None and not (variable._in_memory or is_on_device(variable._data)):
+    if variable.chunks is None and not (is_in_memory(variable) or is_on_device(data_of(variable))):
         if prototype == NUMPY:  # it is another engine's lazy array
             return variable.copy(deep=False)
         variable = variable.chunk()
@@ -94,12 +98,12 @@ def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
 def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
     # Dask's guess at the blocks' type may be wrong after a step that involves a GPU.
     is_known = isinstance(array, SourceArray) or not uses_device()
-    if is_known and _is_there(array._meta, prototype):
+    if is_known and _is_there(meta_of(array), prototype):
         return array
     if prototype == NUMPY and not fits_device(array.dtype):
         return array
-    if prototype == NUMPY and not is_on_device(array._meta):
-        meta = array._meta  # which may be masked
+    if prototype == NUMPY and not is_on_device(meta_of(array)):
+        meta = meta_of(array)  # which may be masked
     else:  # without an axis it would hold a value, and Dask would download that to name it
         meta = prototype.empty((0,) * max(array.ndim, 1), array.dtype)
     if isinstance(array, SourceArray) and (stored := array.with_prototype(prototype)) is not None:

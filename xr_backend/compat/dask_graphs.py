@@ -1,5 +1,6 @@
-"""What a Dask array was made from. Where a function cannot tell, a write only needs more memory.
+"""What a Dask array was made from, as the names and notes of its layers tell.
 
+Where a function cannot tell, a write needs more memory, or `explain` has less advice.
 These can go when Dask's arrays are expressions, as those of dask-array are.
 https://github.com/dask/dask/blob/main/dask/array/rechunk.py
 https://github.com/dask/dask/blob/main/dask/array/core.py
@@ -7,16 +8,19 @@ https://github.com/dask/dask/blob/main/dask/array/core.py
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
 from dask.array.core import Array
 from dask.blockwise import Blockwise
-from dask.highlevelgraph import MaterializedLayer
+from dask.core import toposort
+from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import DataNode, Task
 from xarray.core.indexing import ImplicitToExplicitIndexingAdapter
 
 _RECHUNKED = ("rechunk-merge-", "rechunk-p2p-")
+_SELECTING = ("getitem-", "vindex-merge-")
 
 
 def before_rechunk(array: Any) -> Any:
@@ -72,3 +76,25 @@ def constants(array: Any) -> Iterator[Any]:
 def _arguments(task: Any) -> Iterator[Any]:
     for argument in task.args if isinstance(task, Task) else ():
         yield from _arguments(argument) if isinstance(argument, Task) else [argument]
+
+
+def values_needed(graph: HighLevelGraph, outputs: set[Any]) -> dict[str, float]:
+    """How many values of each layer reach the outputs; infinity for all of them.
+
+    A selection needs as many as it gives, and so does element-wise work. The rest need all.
+    """
+    needed = {name: math.inf if name in outputs else 0.0 for name in graph.layers}
+    for name in reversed(toposort(graph.dependencies, dependencies=graph.dependencies)):
+        layer = graph.layers[name]
+        for parent in graph.dependencies[name]:
+            elementwise = isinstance(layer, Blockwise) and _size(layer) >= _size(
+                graph.layers[parent]
+            )
+            passes = elementwise or name.startswith(_SELECTING)
+            needed[parent] += min(needed[name], _size(layer)) if passes else math.inf
+    return needed
+
+
+def _size(layer: Layer) -> float:
+    size = math.prod((layer.collection_annotations or {}).get("shape", [math.inf]))
+    return math.inf if math.isnan(size) else size

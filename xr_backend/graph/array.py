@@ -9,11 +9,11 @@ from typing import Any
 import dask
 import numpy as np
 from dask.array.core import Array, normalize_chunks, unify_chunks
-from dask.array.utils import validate_axis
 from dask.base import is_dask_collection
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xr_backend.catalog.metadata import check_objects
+from xr_backend.compat.dask_arrays import indexer, meta_of
 from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferred_blocks
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.leaf import Leaf
@@ -99,13 +99,17 @@ class SourceArray(Array, metaclass=_PassesForArray):
                 return result
         return super().__getitem__(key)
 
-    def _vindex(self, key: Any) -> Any:
+    @property
+    def vindex(self) -> Any:
+        return indexer(self._select_points)
+
+    def _select_points(self, key: Any) -> Any:
         items = self._resolve(key)
         if items is not None and _array_ranks(items) and not any(item is None for item in items):
             selection = numpy_selection(self.shape, key, points_first=True)
             if (result := self._select(selection, point_chunks(self.chunks, items))) is not None:
                 return result
-        return super()._vindex(key)
+        return super().vindex[key]
 
     def transpose(self, *axes: Any) -> Any:
         if layer_of(self) is None:
@@ -129,7 +133,9 @@ class SourceArray(Array, metaclass=_PassesForArray):
         if layer is None or balance or method or not self.size:
             return super().rechunk(chunks, threshold, block_size_limit, balance, method)
         if isinstance(chunks, dict):
-            by_axis = {validate_axis(axis, self.ndim): sizes for axis, sizes in chunks.items()}
+            by_axis = {
+                normalize_axis_index(axis, self.ndim): sizes for axis, sizes in chunks.items()
+            }
             chunks = [by_axis.get(axis) for axis in range(self.ndim)]
         if isinstance(chunks, tuple | list) and len(chunks) == self.ndim:
             chunks = tuple(
@@ -143,7 +149,7 @@ class SourceArray(Array, metaclass=_PassesForArray):
     def copy(self) -> Any:
         if layer_of(self) is None:
             return super().copy()
-        return SourceArray(self.dask, self.name, self.chunks, meta=self._meta)
+        return SourceArray(self.dask, self.name, self.chunks, meta=meta_of(self))
 
     def __reduce__(self) -> Any:
         plain, arguments = super().__reduce__()
@@ -152,7 +158,7 @@ class SourceArray(Array, metaclass=_PassesForArray):
     def __dask_postcompute__(self) -> Any:
         """Dask joins blocks in a thread of its own, where another GPU may be current."""
         join, arguments = super().__dask_postcompute__()
-        return (on_their_device, (join,)) if is_on_device(self._meta) else (join, arguments)
+        return (on_their_device, (join,)) if is_on_device(meta_of(self)) else (join, arguments)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = _FUNCTIONS.get(func)
@@ -193,7 +199,7 @@ def _accepts(function: Any, args: Any, kwargs: Any) -> bool:
 def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array | None:
     if axis is None or not all(layer_of(array) is not None for array in arrays):
         return None
-    axis = validate_axis(axis, arrays[0].ndim)
+    axis = normalize_axis_index(axis, arrays[0].ndim)
     kinds = {
         (
             a.dtype,
@@ -231,7 +237,7 @@ def _prototype(array: Array) -> Prototype:
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Array | None:
     if not all(layer_of(array) is not None for array in arrays):
         return None
-    axis = validate_axis(axis, arrays[0].ndim + 1)
+    axis = normalize_axis_index(axis, arrays[0].ndim + 1)
     return _concatenate([array[(slice(None),) * axis + (None,)] for array in arrays], axis)
 
 

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import dask.config
 import numpy as np
 from dask.array.core import Array
-from dask.array.slicing import new_blockdim, normalize_slice
 from dask.utils import parse_bytes
 
 from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.compat.dask_arrays import sliced_sizes
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
 
@@ -98,10 +98,10 @@ def point_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:
 def _along(sizes: tuple[int, ...], positions: pos.Positions) -> tuple[int, ...]:
     if not len(positions):
         return (0,)
-    if not isinstance(positions, range):
-        return _stand_in((sizes,))[positions].chunks[0]
-    length = sum(sizes)
-    return tuple(new_blockdim(length, sizes, normalize_slice(pos.as_index(positions), length)))
+    key = pos.as_index(positions)
+    return (
+        sliced_sizes(sizes, key) if isinstance(key, slice) else _stand_in((sizes,))[key].chunks[0]
+    )
 
 
 def _stand_in(chunks: Chunks) -> Array:

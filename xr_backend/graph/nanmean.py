@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 from dask.array.core import Array
-from dask.array.reductions import mean_agg, mean_combine, reduction
 from numpy.typing import NDArray
 
+from xr_backend.compat.dask_arrays import mean_by, meta_of
 from xr_backend.runtime.scratch import Scratch, fresh
 
 _SLAB_BYTES = 2**21
@@ -19,19 +19,9 @@ _HOLES, _CLEARED = Scratch(), Scratch()
 
 def nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array | None:
     """The same bits as Dask's. None for arrays that it would not speed up."""
-    if type(a._meta) is not np.ndarray or a.dtype.char not in "fd" or dtype is not None:
+    if type(meta_of(a)) is not np.ndarray or a.dtype.char not in "fd" or dtype is not None:
         return None
-    return reduction(
-        a,
-        _count_and_sum,
-        mean_agg,
-        axis=axis,
-        keepdims=keepdims,
-        dtype=a.dtype,
-        concatenate=False,
-        combine=_combine,
-        name="nanmean",
-    )
+    return mean_by(_count_and_sum, a, axis, keepdims, "nanmean")
 
 
 def _count_and_sum(
@@ -63,14 +53,6 @@ def _count_and_sum(
             n = n if n.flags.writeable else n.copy()
             n[cut] = each - _sum_again(block[cut], axis, total[cut], each)
     return {"n": n, "total": total}
-
-
-def _combine(pairs: Any, computing_meta: bool = False, **keywords: Any) -> Any:
-    """Counts that came as small integers go on as floats, to be rounded as Dask's are."""
-    pair = mean_combine(pairs, computing_meta=computing_meta, **keywords)
-    if not computing_meta:
-        pair["n"] = pair["n"].astype(pair["total"].dtype, copy=False)
-    return pair
 
 
 def _sum_again(

@@ -9,18 +9,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from dask._task_spec import DataNode, Task, convert_legacy_graph, cull
-from dask.blockwise import Blockwise
-from dask.core import flatten, toposort
-from dask.highlevelgraph import HighLevelGraph, Layer
+from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import DataNode, Task
 
+from xr_backend.compat.dask_graphs import values_needed
+from xr_backend.compat.dask_tasks import needed_tasks
 from xr_backend.graph.layer import ViewLayer, source_key
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
-
-_SELECTING = ("getitem-", "vindex-merge-")
 
 
 class Reducer(ABC):
@@ -79,7 +78,7 @@ class Survey:
             return
         graph = HighLevelGraph.from_collections("survey", {}, collections)
         keys = {key for each in collections for key in flatten(each.__dask_keys__())}
-        tasks = cull(convert_legacy_graph(graph.cull(keys).to_dict()), keys)
+        tasks = needed_tasks(graph.cull(keys).to_dict(), keys)
         self.tasks += len(tasks)
         for task in tasks.values():
             if isinstance(task, ReadTask) and isinstance(node := tasks[task.args[0].key], DataNode):
@@ -95,7 +94,7 @@ class Survey:
         for key in tasks:
             if isinstance(key, tuple) and key[0] in views:
                 selected[key[0]] += math.prod(map(len, views[key[0]].box(key)))
-        needed = _needed(graph, {key[0] for key in keys if isinstance(key, tuple)})
+        needed = values_needed(graph, {key[0] for key in keys if isinstance(key, tuple)})
         for name, size in selected.items():
             leaves = list(views[name].view.leaves())
             whole = sum(leaf.selection.size for leaf in leaves) or 1
@@ -106,25 +105,3 @@ class Survey:
 
     def _use(self, source: Source) -> Use:
         return self.uses.setdefault(source_key(source), Use(source))
-
-
-def _needed(graph: HighLevelGraph, outputs: set[Any]) -> dict[str, float]:
-    """How many values of each layer reach the outputs; infinity for all of them.
-
-    A selection needs as many as it gives, and so does element-wise work. The rest need all.
-    """
-    needed = {name: math.inf if name in outputs else 0.0 for name in graph.layers}
-    for name in reversed(toposort(graph.dependencies, dependencies=graph.dependencies)):
-        layer = graph.layers[name]
-        for parent in graph.dependencies[name]:
-            elementwise = isinstance(layer, Blockwise) and _size(layer) >= _size(
-                graph.layers[parent]
-            )
-            passes = elementwise or name.startswith(_SELECTING)
-            needed[parent] += min(needed[name], _size(layer)) if passes else math.inf
-    return needed
-
-
-def _size(layer: Layer) -> float:
-    size = math.prod((layer.collection_annotations or {}).get("shape", [math.inf]))
-    return math.inf if math.isnan(size) else size

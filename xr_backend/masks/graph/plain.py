@@ -10,6 +10,7 @@ from dask.array.core import Array
 from dask.task_spec import TaskRef
 from numpy.typing import NDArray
 
+from xr_backend.compat.dask_arrays import meta_of
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
 from xr_backend.masks.footprint import Along, Footprint
@@ -36,7 +37,7 @@ def plain_totals(array: Array, job: Job) -> Array:
             yield _reduce, block, tuple(order), node.ref(), wanted, job.depth
 
     chunks = tuple(array.chunks[dim] for dim in job.kept)
-    prototype = _prototype(array._meta)
+    prototype = _prototype(meta_of(array))
     return totals_array(job, job.roi, chunks, prototype, parts, array.dask, list(nodes.values()))
 
 

@@ -8,14 +8,13 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-import dask.array as da
-import dask.config
 import numpy as np
+from dask.array.core import Array, concatenate
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, TaskRef
-from dask.utils import parse_bytes
 from numpy.typing import NDArray
 
+from xr_backend.graph.chunks import block_limit
 from xr_backend.graph.layer import source_key, source_layers
 from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.names import digest
@@ -51,7 +50,7 @@ class Reduce(Reducer):
         return reduction.plan(source, footprint)[0], int(size)
 
 
-def stored_totals(view: View, job: Job, annotations: Mapping[str, Any] | None) -> da.Array | None:
+def stored_totals(view: View, job: Job, annotations: Mapping[str, Any] | None) -> Array | None:
     """None if some of the view is more than an outer selection of a plainly stored array."""
     leaves = list(view.leaves())
     if not all(_is_simple(leaf, job.reduced) for leaf in leaves):
@@ -83,7 +82,7 @@ class _Builder:
     leaves: int
     footprints: dict[str, DataNode] = field(default_factory=dict)  # shared by stores that are alike
 
-    def totals(self, view: View, where: list[Positions]) -> da.Array:
+    def totals(self, view: View, where: list[Positions]) -> Array:
         if isinstance(view, Joined):
             return self._joined(view, where)
         for dim, cells in self._cells(view).items():
@@ -97,7 +96,7 @@ class _Builder:
                 )
         return self._leaf(view, where)
 
-    def _joined(self, view: Joined, where: list[Positions]) -> da.Array:
+    def _joined(self, view: Joined, where: list[Positions]) -> Array:
         places = pos.compact(pos.as_array(view.order).argsort())
         edges = np.cumsum([0, *(part.shape[view.axis] for part in view.parts)]).tolist()
         parts = [
@@ -108,10 +107,10 @@ class _Builder:
             while len(parts) > 1:
                 parts = [*parts[2:], parts[0] + parts[1]]
             return parts[0]
-        joined = da.concatenate(parts, self.job.kept.index(view.axis))
+        joined = concatenate(parts, self.job.kept.index(view.axis))
         return self._take(joined, view.axis, view.order)
 
-    def _take(self, totals: da.Array, dim: int, positions: Positions) -> da.Array:
+    def _take(self, totals: Array, dim: int, positions: Positions) -> Array:
         return totals[(slice(None),) * self.job.kept.index(dim) + (pos.as_index(positions),)]
 
     def _cells(self, leaf: Leaf) -> dict[int, NDArray[np.intp]]:
@@ -122,7 +121,7 @@ class _Builder:
                 cells[dims[0]] = grid.cells_of(pos.as_array(positions))
         return cells
 
-    def _leaf(self, leaf: Leaf, where: list[Positions]) -> da.Array:
+    def _leaf(self, leaf: Leaf, where: list[Positions]) -> Array:
         job, source, kept = self.job, leaf.source, self.job.kept
         indexes = {
             axis: index
@@ -175,7 +174,7 @@ class _Builder:
 
 def _shares(footprint: Footprint, bytes_per_cell: int) -> list[range]:
     """The patches, in runs of whole shards that each decode to about Dask's size for a block."""
-    most = parse_bytes(dask.config.get("array.chunk-size")) // (footprint.cells * bytes_per_cell)
+    most = block_limit() // (footprint.cells * bytes_per_cell)
     shares: list[range] = []
     for ends in pairwise(np.cumsum([0, *_run_lengths(footprint.shards)]).tolist()):
         if shares and ends[1] - shares[-1].start <= most:

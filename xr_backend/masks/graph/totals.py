@@ -19,6 +19,7 @@ from dask.task_spec import DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from numpy.typing import NDArray
 
+from xr_backend.compat.dask_arrays import meta_of
 from xr_backend.graph.chunks import Chunks
 from xr_backend.indexing import positions as pos
 from xr_backend.masks.footprint import Footprint
@@ -97,7 +98,7 @@ def conclude(totals: Array, regions: tuple[int, ...]) -> Array:
         tasks[key] = Task(key, _conclude, TaskRef((totals.name, *index, 0, 0)), regions)
     graph = HighLevelGraph.from_collections(name, tasks, [cast(Any, totals)])
     chunks = (*totals.chunks[:-2], *((n,) for n in regions))
-    return Array(graph, name, chunks, meta=totals._meta)
+    return Array(graph, name, chunks, meta=meta_of(totals))
 
 
 def _add(shape: tuple[int, ...], *parts: Any) -> Any:
