@@ -93,12 +93,17 @@ def plain(block: Any) -> Any:
     return block.view(type=sys.modules["cupy"].ndarray)
 
 
+def device_of(block: Any) -> Any:
+    """A context in which the block's device, if it has one, is current."""
+    return block.device if is_on_device(block) else nullcontext()
+
+
 def on_their_device(blocks: Any, function: Callable[[Any], Any]) -> Any:
     """`function(blocks)`, with the device of these blocks, which are in nested lists, current."""
     first = blocks
     while isinstance(first, list | tuple) and first:
         first = first[0]
-    with first.device if is_on_device(first) else nullcontext():
+    with device_of(first):
         return function(blocks)
 
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from xr_backend.errors import UnsupportedError
-from xr_backend.memory.cuda import dense, download, is_on_device, load_cupy
+from xr_backend.memory.cuda import dense, device_of, download, is_on_device, load_cupy
 
 CPU = (1, 0)  # a DLDevice
 _BFLOAT = 4  # a DLDataTypeCode
@@ -64,7 +63,7 @@ class Tensor:
         bfloat16 = block.dtype.name == "bfloat16"
         if bfloat16:
             block = block.view("uint16")
-        with block.device if is_on_device(block) else nullcontext():
+        with device_of(block):
             capsule = block.__dlpack__(stream=stream, max_version=max_version)
 
         managed = _contents(capsule, versioned)

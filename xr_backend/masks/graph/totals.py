@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise, product
@@ -23,7 +22,7 @@ from xr_backend.compat.dask_arrays import meta_of
 from xr_backend.graph.chunks import Chunks
 from xr_backend.indexing import positions as pos
 from xr_backend.masks.footprint import Footprint
-from xr_backend.memory.cuda import is_on_device
+from xr_backend.memory.cuda import device_of
 from xr_backend.memory.prototype import Prototype
 
 Box = tuple[range, ...]
@@ -102,7 +101,7 @@ def conclude(totals: Array, regions: tuple[int, ...]) -> Array:
 
 
 def _add(shape: tuple[int, ...], *parts: Any) -> Any:
-    with _arithmetic_on(parts[0]), np.errstate(invalid="ignore", over="ignore"):
+    with device_of(parts[0]), np.errstate(invalid="ignore", over="ignore"):
         return reduce(add, parts).reshape(shape)
 
 
@@ -113,12 +112,8 @@ def _untouched(prototype: Prototype, wanted: NDArray[np.bool_], tail: tuple[int,
 
 
 def _conclude(totals: Any, regions: tuple[int, ...]) -> Any:
-    with _arithmetic_on(totals), np.errstate(invalid="ignore", over="ignore"):
+    with device_of(totals), np.errstate(invalid="ignore", over="ignore"):
         result = totals[..., 0].copy()
         if totals.shape[-1] == 2:
             result /= np.where(totals[..., 1] == 0, np.float64("nan"), totals[..., 1])
         return result.reshape(totals.shape[:-2] + regions)
-
-
-def _arithmetic_on(block: Any) -> Any:
-    return block.device if is_on_device(block) else nullcontext()
