@@ -22,25 +22,38 @@ from xr_backend.memory.prototype import Prototype
 
 @dataclass(frozen=True, eq=False)
 class Joined(Cached):
-    """Views laid end to end along `axis`, and then taken in this `order`."""
+    """Views laid end to end along `axis`, and then taken in this `order`, which has each once.
+
+    A part is never joined along the same axis, so only a change of axis makes a view deeper.
+    """
 
     parts: tuple[View, ...]
     axis: int
     order: Positions
 
     @classmethod
-    def of(cls, views: Sequence[View], axis: int) -> Joined:
+    def of(cls, views: Sequence[View], axis: int, order: Positions | None = None) -> Joined:
         parts: list[View] = []
+        orders: list[Positions] = []
+        length = 0
         for view in views:
-            if (
-                isinstance(view, Joined)
-                and view.axis == axis
-                and pos.is_all(view.order, view.shape[axis])
-            ):
+            own: Positions = range(view.shape[axis])
+            if isinstance(view, Joined) and view.axis == axis:
                 parts += view.parts
+                own = view.order
             else:
                 parts.append(view)
-        return cls(tuple(parts), axis, range(sum(part.shape[axis] for part in parts)))
+            orders.append(pos.shift(own, length))
+            length += len(own)
+        laid: Positions = range(length)
+        if not all(isinstance(each, range) and each.step == 1 for each in orders):
+            laid = np.concatenate([*map(pos.as_array, orders)])
+        return cls(tuple(parts), axis, pos.pick(laid, range(length) if order is None else order))
+
+    @cached_property
+    def depth(self) -> int:
+        """How many joins lie between this and its furthest leaf."""
+        return 1 + max(part.depth if isinstance(part, Joined) else 0 for part in self.parts)
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -66,18 +79,15 @@ class Joined(Cached):
             some = second
             if len(which) < len(positions):
                 some = second.then(Selection.outer(_with(map(range, second.shape), dims[0], which)))
-            view = part.select(
-                Selection(some.shape, _with(some.indexes, self.axis, Index(dims, inside)))
-            )
+            some = Selection(some.shape, _with(some.indexes, self.axis, Index(dims, inside)))
+            view = part if some.is_whole(part.shape) else part.select(some)
             if view is None:
                 return None
             parts.append(view)
             places.append(pos.as_array(which))
         if len(parts) == 1:
             return parts[0]
-        return Joined(
-            tuple(parts), dims[0], pos.compact(np.concatenate(places).argsort(kind="stable"))
-        )
+        return Joined.of(parts, dims[0], pos.compact(np.concatenate(places).argsort(kind="stable")))
 
     def rechunk(self, chunks: NewChunks) -> Joined:
         across = _with(chunks, self.axis, None)
