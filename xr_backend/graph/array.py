@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ import dask
 import numpy as np
 from dask.array.core import Array, normalize_chunks, unify_chunks
 from dask.base import is_dask_collection
+from dask.highlevelgraph import HighLevelGraph
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xr_backend.catalog.metadata import check_objects
@@ -24,6 +26,8 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import is_on_device, on_their_device
 from xr_backend.memory.prototype import Prototype
 from xr_backend.read.source import Source
+
+_DEEPEST = 12  # joins within joins. All that walks a view recurses, and so does pickle.
 
 
 def from_source(source: Source, chunks: Any = None, selection: Selection | None = None) -> Array:
@@ -58,13 +62,15 @@ def from_view(view: View, chunks: Chunks, annotations: Mapping[str, Any] | None 
     meta = source.prototype.empty((0,) * len(chunks), source.dtype)
     if isinstance(meta, np.ndarray) and not chunks:
         meta[...] = np.zeros((), source.dtype)  # Dask computes with a 0-d meta's one value
-    return SourceArray(layer.graph(), layer.name, chunks, meta=meta)
+    # Empty blocks need no source, and `HighLevelGraph.validate` refuses a dependency that is unused.
+    alone = HighLevelGraph({layer.name: layer}, {layer.name: set()})
+    return SourceArray(layer.graph() if all(view.shape) else alone, layer.name, chunks, meta=meta)
 
 
 def layer_of(array: Any) -> ViewLayer | None:
-    """The layer that says what `array` stands for, if it is ours and has not been written to."""
+    """The layer that says what `array` stands for, if it is ours and has not been changed."""
     layer = array.dask.layers.get(array.name) if isinstance(array, SourceArray) else None
-    return layer if isinstance(layer, ViewLayer) else None
+    return layer if isinstance(layer, ViewLayer) and layer.chunks == array.chunks else None
 
 
 class _PassesForArray(type):
@@ -114,10 +120,13 @@ class SourceArray(Array, metaclass=_PassesForArray):
     def transpose(self, *axes: Any) -> Any:
         if layer_of(self) is None:
             return super().transpose(*axes)
-        given = axes[0] if len(axes) == 1 and isinstance(axes[0], Iterable | None) else axes or None
-        order = range(self.ndim)[::-1] if given is None else normalize_axis_tuple(given, self.ndim)
+        if len(axes) == 1 and isinstance(axes[0], Iterable | None):
+            axes = () if axes[0] is None else tuple(axes[0])
+        order = normalize_axis_tuple(axes or range(self.ndim)[::-1], self.ndim)
         if len(order) != self.ndim:
             raise ValueError("axes don't match array")
+        if axes and order == tuple(range(self.ndim)):
+            return self
         chunks = tuple(self.chunks[axis] for axis in order)
         return self._select(Selection.transposing(self.shape, order), chunks)
 
@@ -137,13 +146,13 @@ class SourceArray(Array, metaclass=_PassesForArray):
                 normalize_axis_index(axis, self.ndim): sizes for axis, sizes in chunks.items()
             }
             chunks = [by_axis.get(axis) for axis in range(self.ndim)]
-        if isinstance(chunks, tuple | list) and len(chunks) == self.ndim:
+        if isinstance(chunks, tuple | list):  # Dask's windows rely on extra axes being ignored
             chunks = tuple(
-                old if new is None else new for new, old in zip(chunks, self.chunks, strict=True)
+                old if new is None else new for new, old in zip(chunks, self.chunks, strict=False)
             )
         chunks = normalize_chunks(chunks, self.shape, block_size_limit, self.dtype, self.chunks)
-        if chunks == self.chunks:
-            return self
+        if chunks == self.chunks or math.isnan(sum(map(sum, chunks))):
+            return super().rechunk(chunks)
         return from_view(layer.view.rechunk(chunks), chunks, layer.annotations)
 
     def copy(self) -> Any:
@@ -156,9 +165,12 @@ class SourceArray(Array, metaclass=_PassesForArray):
         return plain if layer_of(self) is None else SourceArray, arguments
 
     def __dask_postcompute__(self) -> Any:
-        """Dask joins blocks in a thread of its own, where another GPU may be current."""
         join, arguments = super().__dask_postcompute__()
-        return (on_their_device, (join,)) if is_on_device(meta_of(self)) else (join, arguments)
+        if is_on_device(meta_of(self)):  # Dask joins in a thread where another GPU may be current
+            return on_their_device, (join,)
+        if not self.ndim and self.dtype.kind in "biufcmM" and layer_of(self) is not None:
+            return _as_scalar, (join,)
+        return join, arguments
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         ours = _FUNCTIONS.get(func)
@@ -182,6 +194,12 @@ class SourceArray(Array, metaclass=_PassesForArray):
         layer = layer_of(self)
         view = None if layer is None else layer.view.select(selection)
         return None if layer is None or view is None else from_view(view, chunks, layer.annotations)
+
+
+def _as_scalar(blocks: Any, join: Any) -> Any:
+    """One element is a scalar, as in NumPy and Dask, though our block of it is an array."""
+    value = join(blocks)
+    return value[()] if type(value) is np.ndarray else value
 
 
 def _array_ranks(items: list[Any]) -> list[int]:
@@ -223,7 +241,8 @@ def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array | None:
     _, arrays = unify_chunks(*(item for pair in labelled for item in pair), warn=False)
     along = tuple(size for array in arrays for size in array.chunks[axis])
     chunks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[axis + 1 :])
-    return from_view(Joined.of([_layer(array).view for array in arrays], axis), chunks, annotations)
+    view = Joined.of([_layer(array).view for array in arrays], axis)
+    return from_view(view, chunks, annotations) if view.depth <= _DEEPEST else None
 
 
 def _layer(array: Array) -> ViewLayer:
@@ -242,7 +261,7 @@ def _stack(arrays: Sequence[Any], axis: int = 0) -> Array | None:
 
 
 def _broadcast_to(array: SourceArray, shape: Any) -> Array | None:
-    if not isinstance(shape, tuple) or not array.size:
+    if not isinstance(shape, tuple) or not array.size or shape == array.shape:
         return None
     if np.broadcast_shapes(array.shape, shape) != shape:
         return None
@@ -251,14 +270,20 @@ def _broadcast_to(array: SourceArray, shape: Any) -> Array | None:
     return array._select(Selection.broadcasting(array.shape, shape), chunks)
 
 
+def _nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array | None:
+    """What was written to the array may be of any class, such as masked, whatever Dask declares."""
+    return None if layer_of(a) is None or dtype is not None else nanmean(a, axis, keepdims)
+
+
 def _transpose(a: SourceArray, axes: Any = None) -> Array:
-    return a.transpose() if axes is None else a.transpose(axes)
+    """Unlike the method, Dask's function never gives the array itself."""
+    return (a.transpose() if axes is None else a.transpose(axes)).copy()
 
 
 _FUNCTIONS: dict[Any, Any] = {
     np.broadcast_to: _broadcast_to,
     np.concatenate: _concatenate,
-    np.nanmean: nanmean,
+    np.nanmean: _nanmean,
     np.stack: _stack,
     np.transpose: _transpose,
 }

@@ -17,9 +17,9 @@ _SLAB_BYTES = 2**21
 _HOLES, _CLEARED = Scratch(), Scratch()
 
 
-def nanmean(a: Array, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array | None:
+def nanmean(a: Array, axis: Any, keepdims: bool) -> Array | None:
     """The same bits as Dask's. None for arrays that it would not speed up."""
-    if type(meta_of(a)) is not np.ndarray or a.dtype.char not in "fd" or dtype is not None:
+    if type(meta_of(a)) is not np.ndarray or a.dtype.char not in "fd":
         return None
     return mean_by(_count_and_sum, a, axis, keepdims, "nanmean")
 
