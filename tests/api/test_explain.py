@@ -28,6 +28,39 @@ def test_a_series_and_its_advice(store, chunks):
     assert "<td>12</td>" in found._repr_html_()
 
 
+AFTER_CHUNKING = {
+    "all": lambda x: x.chunk(),
+    "blocks across chunks": lambda x: x.chunk(time=20).mean(),
+    "selected first": lambda x: x[5:30, ::-3, [20, 1]].chunk(time=7),
+    "sliced": lambda x: x.chunk(time=32)[40, :5],
+    "sliced and added to": lambda x: x.chunk(time=32)[3:9] + 1,
+    "listed": lambda x: x.chunk(time=32)[[1, 2]],
+    "inlined": lambda x: x.chunk(time=32, inline_array=True)[:, 3],
+    "twice": lambda x: x.chunk(time=48).diff("time"),
+    "empty": lambda x: x.chunk(time=32)[:0],
+    "loaded since": lambda x: (x.chunk(time=32), x.load())[0],
+}
+
+
+@pytest.mark.parametrize("operation", AFTER_CHUNKING.values(), ids=AFTER_CHUNKING)
+def test_what_xarray_chunked_is_counted_as_it_is_read(store, operation):
+    lazy = operation(xr.open_dataset(store, engine="xr_backend").t2m)
+    with xb.counters() as counted:
+        found = xb.explain(lazy)
+        assert counted.requests == 0
+        lazy.compute()
+    assert found.chunks == counted.chunks_decoded
+    assert found.bytes_decoded == counted.chunks_decoded * CHUNK_BYTES
+
+
+def test_advice_on_what_xarray_chunked(store):
+    t2m = xr.open_dataset(store, engine="xr_backend").t2m.chunk(time=32)
+    early, late = xb.explain(t2m[:8, :4, :6] + 1), xb.explain((t2m + 1)[:8, :4, :6])
+    assert early.bytes_wanted == late.bytes_wanted == CHUNK_BYTES
+    assert not early.advice
+    assert "64 times as much is read" in repr(late)
+
+
 def test_a_reduction_wants_all_that_it_reads(store):
     dataset = xb.open_zarr(store)
     for lazy in (dataset.mean(), (dataset.t2m * 2).std("time").data, dataset.t2m.variable):

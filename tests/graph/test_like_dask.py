@@ -74,8 +74,9 @@ x.vindex[::-2, [[0, 1]]]; x.vindex[[0, 1], [0, 1, 2]]; x.vindex[[9], [0]]; x.vin
 x.vindex[:0, [1]]; x.blocks[-1]; x.blocks[::-1, [0]]; x.partitions[0, 0]
 x.T; x.transpose(0, 1); x.transpose([-1, 0]); x.transpose(()); x.transpose(0)
 x.transpose(0, 2); x[0].transpose(0); x[0, 0].T; np.transpose(x, (1, 0)); np.transpose(a=x, axes=[])
-np.swapaxes(x, 0, 1); np.moveaxis(x[None], 0, -1); np.rollaxis(x, 1); np.squeeze(x[:1]); x.squeeze(0)
-np.expand_dims(x, (0, 2)); np.atleast_3d(x); np.flip(x); np.rot90(x); np.roll(x, (2, -1), (0, 1))
+np.swapaxes(x, 0, 1); np.moveaxis(x[None], 0, -1); np.rollaxis(x, 1); np.squeeze(x[:1])
+x.squeeze(0); np.expand_dims(x, (0, 2)); np.atleast_3d(x); np.flip(x); np.rot90(x)
+np.roll(x, (2, -1), (0, 1))
 x.rechunk(); x.rechunk(-1); x.rechunk(3); x.rechunk((None, 1)); x.rechunk([2, 3]); x.rechunk((2,))
 x.rechunk((2, 2, 1)); x.rechunk({{-1: 3}}); x.rechunk({{0: None, 1: -1}}); x.rechunk({{2: 1}})
 x.rechunk(((1, 0, 5), (0, 4, 0))); x.rechunk(((1, 1), 4)); x.rechunk("16B"); x.rechunk(0)
@@ -124,7 +125,8 @@ x.view("u1"); x.astype("f4"); x.astype(x.dtype); x.real; x.conj(); x.reshape(3, 
 x.repeat(2, 0); x.clip(0, 1); x.round(1); x.cumsum(0); x.topk(2); x.argtopk(2, 0); x.dot(x.T)
 np.asarray(x); float(x[0, 0]); bool(x[0, 0]); len(x); x.nbytes; np.shape(x); np.result_type(x, "f4")
 plain(x) - x; x - plain(x); plain(x) < x; plain(x) @ x.T; divmod(plain(x), x + 9); np.ones(4) / x
-np.where(plain(x) > 5, x, plain(x)); np.einsum("ij,kj", plain(x), x); np.add.outer(plain(x)[0], x[0])
+np.where(plain(x) > 5, x, plain(x)); np.einsum("ij,kj", plain(x), x)
+np.add.outer(plain(x)[0], x[0])
 np.take(x, [3, 0], 1); np.compress([1, 0, 1], x, 0); np.delete(x, [1], 0); np.insert(x, 1, 7, 0)
 np.pad(x, 2, "reflect"); np.pad(x, 1, "wrap"); np.pad(x, 1, "edge"); np.diff(x, 2, 0, x[:1])
 np.gradient(x.rechunk(3), axis=0); np.diagonal(x, 1); np.diag(x[0]); np.tril(x); np.trace(x)

@@ -15,6 +15,9 @@ from xr_backend.compat.xarray_indexing import wrappers
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import LazyArray
 from xr_backend.graph.survey import Survey
+from xr_backend.indexing.keys import outer_selection
+from xr_backend.indexing.selection import Selection
+from xr_backend.read.source import Source
 
 _FAR = 4  # decoding this many times what is wanted is worth advice
 
@@ -55,12 +58,11 @@ def explain(obj: Any) -> Explanation:
     """What computing a lazy xarray or Dask object would read. No chunk is read to find out."""
     survey, collections = Survey(), []
     for data in _arrays(obj):
-        *_, inner = wrappers(data)
-        if isinstance(inner, LazyArray):
-            survey.add_selection(inner.source, inner.selection)
+        if (found := _locate(data, ...)) is not None:
+            survey.add_selection(*found)
         elif is_dask_collection(data):
             collections.append(data)
-    survey.add_collections(collections)
+    survey.add_collections(collections, _locate)
     uses = survey.uses.values()
     return Explanation(
         tasks=survey.tasks,
@@ -70,6 +72,15 @@ def explain(obj: Any) -> Explanation:
         bytes_wanted=sum(min(use.wanted, use.decoded) * use.itemsize for use in uses),
         advice=tuple(dict.fromkeys(_advice(survey))),
     )
+
+
+def _locate(data: Any, key: Any) -> tuple[Source, Selection] | None:
+    """What `data[key]` reads. Through a wrapper that changes the shape, that is taken to be all."""
+    *_, inner = wrappers(data)
+    if not isinstance(inner, LazyArray):
+        return None
+    key = key if inner.shape == data.shape else ...
+    return inner.source, inner.selection.then(outer_selection(inner.shape, key))
 
 
 def _arrays(obj: Any) -> Iterator[Any]:

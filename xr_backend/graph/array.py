@@ -62,7 +62,7 @@ def from_view(view: View, chunks: Chunks, annotations: Mapping[str, Any] | None 
     meta = source.prototype.empty((0,) * len(chunks), source.dtype)
     if isinstance(meta, np.ndarray) and not chunks:
         meta[...] = np.zeros((), source.dtype)  # Dask computes with a 0-d meta's one value
-    # Empty blocks need no source, and `HighLevelGraph.validate` refuses a dependency that is unused.
+    # Empty blocks need no source, and `HighLevelGraph.validate` refuses an unused dependency.
     alone = HighLevelGraph({layer.name: layer}, {layer.name: set()})
     return SourceArray(layer.graph() if all(view.shape) else alone, layer.name, chunks, meta=meta)
 

@@ -5,21 +5,29 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
+import dask
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
-from dask.task_spec import DataNode, Task
+from dask.task_spec import DataNode, GraphNode, Task
+from dask.typing import Key
 
+from xr_backend.compat.dask_expressions import as_layers, is_dask_array
 from xr_backend.compat.dask_graphs import values_needed
-from xr_backend.compat.dask_tasks import needed_tasks
+from xr_backend.compat.dask_tasks import needed_tasks, slices_taken
 from xr_backend.graph.layer import ViewLayer, source_key
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
+
+Tasks: TypeAlias = Mapping[Key, GraphNode]
+Slice: TypeAlias = tuple[Any, Source, Selection]  # a task's key, and what it reads
+Locate: TypeAlias = Callable[[Any, Any], tuple[Source, Selection] | None]
+"""Given a lazy array of xarray's and an index into it, what is read, if the array is ours."""
 
 
 class Reducer(ABC):
@@ -72,14 +80,25 @@ class Survey:
             use.selected += selection.size
             use.wanted += selection.size
 
-    def add_collections(self, collections: Sequence[Any]) -> None:
+    def add_collections(self, collections: Sequence[Any], locate: Locate) -> None:
         """Dask collections that are computed together."""
         if not collections:
             return
-        graph = HighLevelGraph.from_collections("survey", {}, collections)
-        keys = {key for each in collections for key in flatten(each.__dask_keys__())}
-        tasks = needed_tasks(graph.cull(keys).to_dict(), keys)
+        collections = [as_layers(each) if is_dask_array(each) else each for each in collections]
+        graph, keys, tasks = _merged(collections)
         self.tasks += len(tasks)
+        needed = values_needed(graph, {key[0] for key in keys if isinstance(key, tuple)})
+        self._add_reads(tasks)
+        self._add_views(graph, tasks, needed)
+        if slices := list(_stored_slices(tasks, locate)):
+            # Dask merges a slice of a block into the slice that makes the block.
+            *_, optimized = _merged(dask.optimize(*collections))
+            self._add_slices(slices, _stored_slices(optimized, locate), needed)
+        for use in self.uses.values():
+            if not use.selected:  # its layers were merged, and no longer say what the reads are for
+                use.selected = use.wanted = use.decoded
+
+    def _add_reads(self, tasks: Tasks) -> None:
         for task in tasks.values():
             if isinstance(task, ReadTask) and isinstance(node := tasks[task.args[0].key], DataNode):
                 self._use(node.value).add_read(cast(Read, task.func).selection)
@@ -87,6 +106,7 @@ class Survey:
                 source, *others = (cast(DataNode, tasks[ref.key]).value for ref in task.args)
                 self._use(source).add_reduction(*reduce.cost(source, *others))
 
+    def _add_views(self, graph: HighLevelGraph, tasks: Tasks, needed: Mapping[str, float]) -> None:
         views = {
             name: layer for name, layer in graph.layers.items() if isinstance(layer, ViewLayer)
         }
@@ -94,7 +114,6 @@ class Survey:
         for key in tasks:
             if isinstance(key, tuple) and key[0] in views:
                 selected[key[0]] += math.prod(map(len, views[key[0]].box(key)))
-        needed = values_needed(graph, {key[0] for key in keys if isinstance(key, tuple)})
         for name, size in selected.items():
             leaves = list(views[name].view.leaves())
             whole = sum(leaf.selection.size for leaf in leaves) or 1
@@ -103,5 +122,32 @@ class Survey:
                     use.selected += size * leaf.selection.size // whole
                     use.wanted += int(min(size, needed[name])) * leaf.selection.size // whole
 
+    def _add_slices(
+        self, asked: Iterable[Slice], read: Iterable[Slice], needed: Mapping[str, float]
+    ) -> None:
+        for _, source, part in read:
+            self._use(source).add_read(part)
+            self._use(source).selected += part.size
+        sizes: Counter[tuple[str, Source]] = Counter()
+        for key, source, part in asked:
+            sizes[key[0], source] += part.size
+        for (name, source), size in sizes.items():
+            use = self._use(source)
+            use.wanted = min(use.selected, use.wanted + int(min(size, needed.get(name, size))))
+
     def _use(self, source: Source) -> Use:
         return self.uses.setdefault(source_key(source), Use(source))
+
+
+def _merged(collections: Sequence[Any]) -> tuple[HighLevelGraph, set[Key], Tasks]:
+    """The graph of them all, its outputs, and the tasks that those need."""
+    graph = HighLevelGraph.from_collections("survey", {}, collections)
+    keys = {key for each in collections for key in flatten(each.__dask_keys__())}
+    return graph, keys, needed_tasks(graph.cull(keys).to_dict(), keys)
+
+
+def _stored_slices(tasks: Tasks, locate: Locate) -> Iterator[Slice]:
+    """The reads of arrays that xarray chunked by itself."""
+    for key, array, index in slices_taken(tasks):
+        if (found := locate(array, index)) is not None and found[1].size:
+            yield key, *found
