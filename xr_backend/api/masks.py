@@ -7,12 +7,14 @@ import uuid
 from collections.abc import Hashable
 from typing import Any, Literal, cast
 
-import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.array.core import Array, normalize_chunks
 from numpy.typing import NDArray
 
 from xr_backend.api.transfer import to_host
+from xr_backend.compat.dask_expressions import as_layers, as_xarrays_kind, is_dask_array
+from xr_backend.compat.dask_graphs import sliced_array
 from xr_backend.compat.xarray_variables import data_of, is_in_memory
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.engine.variable import with_prototype
@@ -62,7 +64,10 @@ def apply_masks(
     totals = _from_chunks(variable, job)
     if totals is None:
         totals = plain_totals(_as_dask(variable), job)
-    result = xr.DataArray(conclude(totals, shape), dims=(*kept, *regions), attrs=data.attrs)
+    sums = conclude(totals, shape)
+    if not isinstance(data_of(data.variable), Array):
+        sums = as_xarrays_kind(sums)
+    result = xr.DataArray(sums, dims=(*kept, *regions), attrs=data.attrs)
     result.name = data.name
     return result.assign_coords(_coords(masks, reduced)).assign_coords(_coords(data, reduced))
 
@@ -108,27 +113,29 @@ def _values(variable: xr.Variable) -> NDArray[Any]:
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
 
 
-def _from_chunks(variable: xr.Variable, job: Job) -> da.Array | None:
+def _from_chunks(variable: xr.Variable, job: Job) -> Array | None:
     """Totals that are summed as chunks are decoded, if the variable allows that."""
-    lazy = unwrapped(data_of(variable))
-    layer = layer_of(data_of(variable) if lazy is None else from_source(lazy.source))
+    data = data_of(variable)
+    lazy = unwrapped(sliced_array(data) if is_dask_array(data) else data)
+    layer = layer_of(data if lazy is None else from_source(lazy.source))
     if layer is None:
         return None
     view = layer.view if lazy is None else layer.view.select(lazy.selection)
     return None if view is None else stored_totals(view, job, layer.annotations)
 
 
-def _as_dask(variable: xr.Variable) -> da.Array:
-    if isinstance(data_of(variable), da.Array):
-        return data_of(variable)
+def _as_dask(variable: xr.Variable) -> Array:
+    if is_dask_array(data_of(variable)):
+        return as_layers(data_of(variable))
     if (lazy := unwrapped(data_of(variable))) is not None:
         return from_source(lazy.source, "auto" if variable.size else -1, lazy.selection)
     preferred = variable.encoding.get("preferred_chunks", {}) if not is_in_memory(variable) else {}
     previous = tuple(preferred.get(dim, size) or 1 for dim, size in variable.sizes.items())
     sizes = "auto" if variable.size else -1
-    chunks = da.core.normalize_chunks(sizes, variable.shape, None, variable.dtype, previous)
+    chunks = normalize_chunks(sizes, variable.shape, None, variable.dtype, previous)
     by_dim = dict(zip(variable.dims, chunks, strict=True))
-    return variable.chunk(by_dim, f"data-{uuid.uuid4().hex}", chunked_array_type="dask").data
+    chunked = variable.chunk(by_dim, f"data-{uuid.uuid4().hex}", chunked_array_type="dask")
+    return as_layers(chunked.data)
 
 
 def _with_known_blocks(variable: xr.Variable) -> xr.Variable:

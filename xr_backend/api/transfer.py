@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import dask.array as da
 import numpy as np
 import xarray as xr
 
 from xr_backend.compat.dask_arrays import meta_of
+from xr_backend.compat.dask_expressions import is_dask_array
 from xr_backend.compat.xarray_objects import array_with, dataset_with
 from xr_backend.compat.xarray_variables import data_of, is_in_memory
 from xr_backend.engine.members import bounds_names
@@ -54,7 +54,7 @@ def _move(obj: Any, prototype: Prototype) -> Any:
         return array_with(obj, _move_variable(data, prototype), coords)
     if isinstance(obj, xr.Variable):
         return _move_variable(obj, prototype)
-    if isinstance(obj, da.Array):
+    if is_dask_array(obj):
         return _move_dask(obj, prototype)
     if isinstance(obj, Mirror):
         return obj.get("host" if prototype == NUMPY else "device")
@@ -95,7 +95,7 @@ def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
     return variable.copy(deep=False, data=_move(variable.data, prototype))
 
 
-def _move_dask(array: da.Array, prototype: Prototype) -> da.Array:
+def _move_dask(array: Any, prototype: Prototype) -> Any:
     # Dask's guess at the blocks' type may be wrong after a step that involves a GPU.
     is_known = isinstance(array, SourceArray) or not uses_device()
     if is_known and _is_there(meta_of(array), prototype):

@@ -19,6 +19,8 @@ from dask.highlevelgraph import HighLevelGraph, Layer, MaterializedLayer
 from dask.task_spec import DataNode, Task
 from xarray.core.indexing import ImplicitToExplicitIndexingAdapter
 
+from xr_backend.compat.dask_tasks import needed_tasks
+
 _RECHUNKED = ("rechunk-merge-", "rechunk-p2p-")
 _SELECTING = ("getitem-", "vindex-merge-")
 
@@ -56,16 +58,27 @@ def rechunks(array: Any) -> Iterator[tuple[Any, Any]]:
 
 def sliced_array(array: Any) -> Any:
     """The lazy array of xarray's of which `array`'s blocks are slices, if that is all they are."""
-    layers = array.dask.layers if isinstance(array, Array) else {}
-    key = f"original-{array.name}"
-    held = layers[key][key] if key in layers else None
-    held = held.value if isinstance(held, DataNode) else held
-    return held.array if isinstance(held, ImplicitToExplicitIndexingAdapter) else None
+    held, region = None, None
+    if isinstance(array, Array):
+        key = f"original-{array.name}"
+        held = array.dask.layers[key][key] if key in array.dask.layers else None
+        held = held.value if isinstance(held, DataNode) else held
+    elif hasattr(array, "simplify") and type(expr := array.simplify().expr).__name__ == "FromArray":
+        held, region = expr.array, getattr(expr, "_region", None)
+    if not isinstance(held, ImplicitToExplicitIndexingAdapter):
+        return None
+    held = held if region is None else held[region]
+    fits = isinstance(held, ImplicitToExplicitIndexingAdapter) and held.shape == array.shape
+    return held.array if fits else None
 
 
 def constants(array: Any) -> Iterator[Any]:
     """The objects that `from_array` has put into a graph: as nodes, or inlined in its tasks."""
-    for layer in getattr(getattr(array, "dask", None), "layers", {}).values():
+    graph = getattr(array, "dask", {})
+    if not isinstance(graph, HighLevelGraph):  # an expression's, where anything may be anywhere
+        for node in needed_tasks(graph, set(graph)).values():
+            yield from _arguments(node) if isinstance(node, Task) else [node]
+    for layer in getattr(graph, "layers", {}).values():
         if isinstance(layer, Blockwise):
             yield from (held for held, dims in layer.indices if dims is None)
             yield from _arguments(layer.task)

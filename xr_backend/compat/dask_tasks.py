@@ -1,4 +1,4 @@
-"""What the tasks of a Dask graph do. Only `explain` rests on this."""
+"""What the tasks of a Dask graph do, as far as their functions and arguments tell."""
 
 from __future__ import annotations
 
