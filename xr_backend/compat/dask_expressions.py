@@ -28,9 +28,9 @@ def as_layers(array: Any) -> Array:
     return Array(dict(array.__dask_graph__()), array.name, array.chunks, meta=meta_of(array))
 
 
-def as_xarrays_kind(array: Array) -> Any:
-    """The same blocks, in the kind of Dask array that xarray chunks with now."""
-    manager = guess_chunkmanager("dask")
+def as_xarrays_kind(array: Array, chunked_array_type: Any = "dask") -> Any:
+    """The same blocks, in the kind of Dask array that `Variable.chunk` would make."""
+    manager = guess_chunkmanager(chunked_array_type)
     if isinstance(array, manager.array_cls):
         return array
     plain = Array(array.dask, array.name, array.chunks, meta=meta_of(array))  # and no subclass

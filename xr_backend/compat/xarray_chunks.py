@@ -16,3 +16,8 @@ def chunks_with_dask(chunked_array_type: Any) -> bool:
     from dask.array.core import Array
 
     return guess_chunkmanager(chunked_array_type).array_cls is Array
+
+
+def chunks_with_dask_array(chunked_array_type: Any) -> bool:
+    """Whether `Variable.chunk` would make one of dask-array's arrays."""
+    return guess_chunkmanager(chunked_array_type).array_cls.__module__.startswith("dask_array.")

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from xarray import Variable
 
-from xr_backend.compat.xarray_chunks import chunks_with_dask
+from xr_backend.compat.xarray_chunks import chunks_with_dask, chunks_with_dask_array
 from xr_backend.compat.xarray_indexing import guarded_like, innermost, wrappers
 from xr_backend.compat.xarray_variables import data_of, with_data
 from xr_backend.engine.lazy import LazyArray, unwrapped
@@ -54,21 +54,26 @@ class StoredVariable(Variable):
         from_array_kwargs: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> Any:
+        from xr_backend.compat.dask_expressions import as_xarrays_kind
         from xr_backend.graph.array import from_source
 
         chunks = {} if chunks is None else chunks
         data, extra = data_of(self), dict(from_array_kwargs or {})
         lazy, inner = unwrapped(data), innermost(data)
+        # dask-array narrows the reads of xarray's own array, but declares NumPy blocks for it.
+        other_blocks = lazy is not None and lazy.source.prototype != NUMPY
+        converted = other_blocks and chunks_with_dask_array(chunked_array_type)
         if (
             lazy is not None
-            and chunks_with_dask(chunked_array_type)
+            and (converted or chunks_with_dask(chunked_array_type))
             and not (name or lock or extra.get("lock"))
         ):
             if isinstance(chunks, Mapping):
                 by_dim = {**kwargs, **chunks}
                 chunks = tuple(map(by_dim.get, self.dims, self.shape))
             source = replace(lazy.source, kept=None) if lazy.source.kept else lazy.source
-            return with_data(self, from_source(source, chunks, lazy.selection))
+            array = from_source(source, chunks, lazy.selection)
+            return with_data(self, as_xarrays_kind(array, chunked_array_type))
 
         if not isinstance(inner, LazyArray):
             data = data.get_duck_array()
