@@ -1,9 +1,8 @@
 """The public calls, when xarray chunks with the dask-array package."""
 
 import importlib.util
-import subprocess
-import sys
-from pathlib import Path
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 
 import numpy as np
 import pytest
@@ -14,21 +13,23 @@ import xr_backend as xb
 VALUES = np.arange(48.0).reshape(8, 6)
 
 
-def check_on_the_host(store, kind):
+def check_on_the_host(store):
+    from dask_array import Array
+
     for chunks in ({}, -1, "auto", {"time": 4}):
         t = xb.open_zarr(store, chunks=chunks).t
-        assert isinstance(t.data, kind)
+        assert isinstance(t.data, Array)
         np.testing.assert_array_equal(t[::-3, [4, 1]], VALUES[::-3, [4, 1]])
 
     t = xb.open_zarr(store).t
-    assert isinstance(xb.to_host(t + 1).data, kind)
+    assert isinstance(xb.to_host(t + 1).data, Array)
     np.testing.assert_array_equal(xb.to_host(t + 1), VALUES + 1)
 
     mask = xr.DataArray(np.arange(6) >= 3, dims="x")
     lazy, loaded = xb.open_zarr(store, chunks=None).t, t.compute()
     for data, chunks in ((t, 4), (t[2:5], 2), (t + 1, 4), (t[[7, 0]].T, 2), (lazy, 4), (loaded, 0)):
         sums = xb.apply_masks(data, mask)
-        assert isinstance(sums.data, kind)
+        assert isinstance(sums.data, Array)
         with xb.counters() as counted:
             values = sums.values
         assert counted.chunks_decoded == xb.explain(sums).chunks == chunks
@@ -48,15 +49,16 @@ def check_on_the_host(store, kind):
             xb.to_zarr(dataset.isel(time=slice(2)) + 1, store, mode="w")
 
 
-def check_on_the_device(store, kind):
+def check_on_the_device(store):
     import cupy
+    from dask_array import Array
 
     t = xb.open_zarr(store).t
     with xb.counters() as counted:
         moved = [xb.to_device(t), xb.to_device(t + 0), xb.open_zarr(store, prototype="cupy").t]
     assert counted.chunks_decoded == 0
     for each in moved:
-        assert isinstance(each.data, kind)
+        assert isinstance(each.data, Array)
         assert isinstance((each + 1)[2:].compute().data, cupy.ndarray)
         back = xb.to_host(each[2:] + 1).compute().data
         assert isinstance(back, np.ndarray)
@@ -68,20 +70,20 @@ def check_on_the_device(store, kind):
         np.testing.assert_array_equal(xb.MultiArray.split(each, [0]).gather(), VALUES)
 
 
+@pytest.fixture(scope="module")
+def registered():
+    """A process of its own, since registering cannot be undone."""
+    if not importlib.util.find_spec("dask_array"):
+        pytest.skip("needs dask-array")
+    start = "import tests.device, dask_array.xarray; dask_array.xarray.register()"
+    with ProcessPoolExecutor(1, get_context("spawn"), exec, (start, {})) as process:
+        yield process
+
+
 @pytest.mark.parametrize(
     "check", [check_on_the_host, pytest.param(check_on_the_device, marks=pytest.mark.gpu)]
 )
-def test_same_answers(tmp_path, check):
-    """In a process of its own, since registering cannot be undone."""
-    if not importlib.util.find_spec("dask_array"):
-        pytest.skip("needs dask-array")
+def test_same_answers(registered, tmp_path, check):
     dataset = xr.Dataset({"t": (("time", "x"), VALUES)})
     xb.to_zarr(dataset, tmp_path, encoding={"t": {"chunks": (2, 3), "shards": (2, 3)}})
-    script = f"""
-import sys, tests.device, dask_array.xarray
-dask_array.xarray.register()
-from {__name__} import {check.__name__} as check
-check(sys.argv[1], dask_array.Array)
-"""
-    root = Path(__file__).parents[2]
-    subprocess.run([sys.executable, "-c", script, tmp_path], check=True, cwd=root)
+    registered.submit(check, tmp_path).result()
