@@ -70,7 +70,7 @@ def from_view(view: View, chunks: Chunks, annotations: Mapping[str, Any] | None 
 def layer_of(array: Any) -> ViewLayer | None:
     """The layer that says what `array` stands for, if it is ours and has not been changed."""
     layer = array.dask.layers.get(array.name) if isinstance(array, SourceArray) else None
-    return layer if isinstance(layer, ViewLayer) and layer.chunks == array.chunks else None
+    return layer if isinstance(layer, ViewLayer) and layer.view.shape == array.shape else None
 
 
 class _PassesForArray(type):
