@@ -14,13 +14,6 @@ import xr_backend
 
 PACKAGE = Path(xr_backend.__file__).parent
 
-# Each of these may be taken off as soon as it passes. Add none.
-NOT_YET = {
-    *("api/explanation.py", "api/masks.py", "api/multiarray.py", "api/transfer.py"),
-    *("graph/array.py", "graph/cluster.py", "graph/nanmean.py", "graph/survey.py"),
-    *("masks/graph/plain.py", "masks/graph/totals.py"),
-}
-
 XARRAY = {
     f"{module.__name__}.{name}"
     for module in (xr, xr.backends, xr.coders)
@@ -75,7 +68,7 @@ def test_private_names_are_only_in_compat():
     found = {
         name: names
         for name, path in files.items()
-        if not name.startswith("compat/") and name not in NOT_YET
+        if not name.startswith("compat/")
         if (names := private_names(path.read_text("utf-8")))
     }
     assert not found, f"Move these uses to compat/: {found}"

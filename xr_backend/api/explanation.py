@@ -11,7 +11,7 @@ from dask.base import is_dask_collection
 from dask.utils import format_bytes
 from xarray import DataArray, Dataset, DataTree, Variable
 
-from xr_backend.compat.xarray_indexing import wrappers
+from xr_backend.compat.xarray_indexing import innermost
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import LazyArray
 from xr_backend.graph.survey import Survey
@@ -76,7 +76,7 @@ def explain(obj: Any) -> Explanation:
 
 def _locate(data: Any, key: Any) -> tuple[Source, Selection] | None:
     """What `data[key]` reads. Through a wrapper that changes the shape, that is taken to be all."""
-    *_, inner = wrappers(data)
+    inner = innermost(data)
     if not isinstance(inner, LazyArray):
         return None
     key = key if inner.shape == data.shape else ...
