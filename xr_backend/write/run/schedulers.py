@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import count
@@ -18,11 +19,15 @@ from xr_backend.runtime.threads import CORES
 Tick = Callable[[int], None]
 """Takes the number of blocks that are done."""
 
+# On a worker, the first thread to ask makes a client, and Dask fails any other that asks meanwhile.
+_asking = threading.Lock()
+
 
 class Scheduler:
     def __init__(self, keywords: Mapping[str, Any]) -> None:
         self._keywords = dict(keywords)
-        self._get = get_scheduler(scheduler=keywords.get("scheduler")) or dask.threaded.get
+        with _asking:
+            self._get = get_scheduler(scheduler=keywords.get("scheduler")) or dask.threaded.get
 
     @property
     def is_local(self) -> bool:
