@@ -85,8 +85,8 @@ def test_a_large_mark_in_text_is_exact(tmp_path):
         ("scale_factor", True),
         ("add_offset", "273 K"),
         ("add_offset", {"value": 1}),
-        ("missing_value", "N/A"),
-        ("_FillValue", "none"),
+        ("missing_value", "-99 K"),
+        ("_FillValue", "-9,9"),
         ("_Unsigned", "yes"),
     ],
     ids=str,
@@ -115,3 +115,14 @@ def test_a_write_packs_as_the_read_unpacks(tmp_path, decoded):
     path = write(tmp_path, {"scale_factor": "0.5", "missing_value": "-99", "_Unsigned": False})
     xb.to_zarr(rain(path, mask_and_scale=decoded).load().to_dataset(), path, append_dim="x")
     assert zarr.open_array(path / "rain")[:].tolist() == [1, -99, 100, -88] * 2
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_a_missing_value_that_names_no_number_masks_nothing(tmp_path, zarr_format):
+    path = write(tmp_path, {"missing_value": "N/A"}, zarr_format=zarr_format)
+    ours, theirs = (
+        xr.load_dataset(path, engine=engine, consolidated=False)
+        for engine in ("xr_backend", "zarr")
+    )
+    xr.testing.assert_identical(ours, theirs)
+    assert ours.notnull().all().to_dataarray().all()

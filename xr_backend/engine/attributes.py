@@ -63,10 +63,15 @@ def _one(value: Any) -> Any:
 
 
 def _marks(value: Any) -> Any:
-    """One number or several. If the array's own fill value was put here, it stays."""
+    """One number or several. The array's own fill value stays, and so do words such as "N/A"."""
     if isinstance(value, np.generic | bool):
         return value
-    numbers = _numbers(value)
+    try:
+        numbers = _numbers(value)
+    except ValueError:
+        if isinstance(value, str) and not re.search(r"\d", value):
+            return value
+        raise
     return numbers if len(numbers) > 1 else _one(numbers)
 
 

@@ -239,7 +239,7 @@ def _stored(files: Documents, path: str, versions: Sequence[int]) -> Node:
     what = f"Zarr v{versions[0]}" if len(versions) == 1 else "Zarr"
     raise files.refusal or NotFoundError(
         f"No group found in store, and no array: there is no {what} metadata at {'/' + path!r}. "
-        "Check the path and the group."
+        "Check the path and the group. The URL of an Icechunk repository needs 'icechunk::' first."
     )
 
 
