@@ -1,11 +1,16 @@
 """Each I/O mode on files of many disk blocks, whose chunks and ends lie anywhere in a block."""
 
+import os
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 import xarray as xr
 import zarr
 
 from tests import cases
+from xr_backend.read.host.decoders import HostDecoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
 BLOCK = 4096
@@ -30,3 +35,35 @@ def test_every_mode_reads_what_was_written(tmp_path, seed):
         opened = xr.open_dataset(tmp_path, engine="xr_backend", **keywords).v
         for step in steps:
             cases.assert_same_bits(step(opened), step(expected))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="asks /proc how a file is read")
+@pytest.mark.parametrize("chunks", [None, {}], ids=["eager", "dask"])
+@pytest.mark.parametrize("io", ["buffered", "mmap", "direct"])
+def test_each_mode_is_really_used(tmp_path, monkeypatch, io, chunks):
+    """As the kernel sees it while a chunk is decoded: is the shard mapped, or opened uncached?"""
+    values = np.arange(3 * BLOCK, dtype="u2")
+    layout = {"chunks": (BLOCK,), "shards": values.shape, "dimension_names": ["x"]}
+    zarr.create_group(tmp_path).create_array("v", data=values, **layout)
+    shard, seen, decode = str((tmp_path / "v/c/0").resolve()), set(), HostDecoder.decode
+    if io == "direct":
+        try:
+            os.close(os.open(shard, os.O_RDONLY | os.O_DIRECT))
+        except OSError:
+            pytest.skip("this file system has no O_DIRECT")
+
+    def looking(*arguments):
+        open_files = [fd for fd in Path("/proc/self/fd").iterdir() if os.path.realpath(fd) == shard]
+        flags = [fcntl.fcntl(int(fd.name), fcntl.F_GETFL) for fd in open_files]
+        assert flags
+        mapped = shard in Path("/proc/self/maps").read_text()
+        seen.add((mapped, any(each & os.O_DIRECT for each in flags)))
+        return decode(*arguments)
+
+    fcntl = pytest.importorskip("fcntl")
+    monkeypatch.setattr(HostDecoder, "decode", looking)
+    opened = xr.open_dataset(
+        tmp_path, engine="xr_backend", io=io, chunks=chunks, consolidated=False
+    )
+    np.testing.assert_array_equal(opened.v, values)
+    assert seen == {(io == "mmap", io == "direct")}
