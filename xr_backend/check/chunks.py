@@ -10,6 +10,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.catalog.index import forget_index
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.check.findings import Finding, Region, finding_of
@@ -17,7 +18,6 @@ from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import StoreError, XrBackendError
 from xr_backend.indexing.selection import Selection
-from xr_backend.read.fetch.shard import forget_index
 from xr_backend.read.host.decoders import HostDecoder
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile

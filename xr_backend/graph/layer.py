@@ -15,7 +15,7 @@ from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import cached_cumsum
 
-from xr_backend.graph import readahead, unshared
+from xr_backend.graph import unshared
 from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
 from xr_backend.graph.leaf import Cuts, Leaf, Reads, is_gathered
 from xr_backend.graph.names import digest
@@ -125,7 +125,6 @@ class ViewLayer(Layer):
         uses = Counter(key for task in (tasks | cuts).values() for key in _references(task))
         unshared.watch()
         for key, (source, segments) in reads.items():
-            readahead.watch(source)
             read = Read(segments, len(reads), uses[key] == 1 and is_gathered(key, source))
             tasks[key] = ReadTask(key, read, TaskRef(source_key(source)), _data_producer=True)
         return tasks | cuts

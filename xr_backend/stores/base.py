@@ -269,3 +269,15 @@ class Store(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"
+
+
+class Referring(Store):
+    """A store whose objects may be ranges of other files, which are then best read together."""
+
+    @abstractmethod
+    def range_of(self, key: str) -> tuple[str, int, int] | None:
+        """The file, offset and size that `key` refers to; None if it is not such a range."""
+
+    @abstractmethod
+    def open_target(self, url: str) -> Reader:
+        """A reader of the ranges of a file that `range_of` has named."""

@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 from collections.abc import Hashable, Mapping
 from functools import cached_property
+from numbers import Integral
 from typing import Any
 
 import fsspec
 from fsspec.core import split_protocol
 
-from xr_backend.errors import CorruptDataError, UnsupportedError
-from xr_backend.stores.base import Absent, Reader
+from xr_backend.errors import CorruptDataError, StoreError, UnsupportedError
+from xr_backend.runtime import tally
+from xr_backend.stores.base import Absent, Allocate, Reader, Referring
 from xr_backend.stores.cloud_options import SERVICES
 from xr_backend.stores.filesystems import FsspecStore
 from xr_backend.stores.keys import METADATA, checked
@@ -22,9 +24,23 @@ _LOCAL = (None, "file", "local")
 _PUBLIC = {"http", "https", *SERVICES}  # what references from elsewhere may point at
 
 
-class ReferenceStore(FsspecStore):
+class ReferenceStore(FsspecStore, Referring):
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return _ReferenceReader(self, checked(key))
+
+    def range_of(self, key: str) -> tuple[str, int, int] | None:
+        """Whatever is odd is left for `fetch`."""
+        match self._look_up((self.prefix + checked(key)).lstrip("/")):
+            case [str(url), Integral() as offset, Integral() as size]:
+                self._check_target(url)
+                start, stop = int(offset), int(offset) + int(size)
+                if 0 <= start < stop < 2**62 and split_protocol(url)[0] in self.fs.fss:
+                    return url, start, stop - start
+        return None
+
+    def open_target(self, url: str) -> Reader:
+        files = FsspecStore(self.fs.fss[split_protocol(url)[0]], "", self.settings)
+        return _TargetReader(files, url)
 
     def fetch(self, key: str) -> memoryview:
         path = (self.prefix + key).lstrip("/")
@@ -40,11 +56,8 @@ class ReferenceStore(FsspecStore):
         if points:
             self._check_target(reference[0])
         data = self.call("cat_file", path)
-        if points and len(reference) == 3 and len(data) != reference[2]:
-            raise CorruptDataError(
-                f"A reference names {reference[2]} bytes, but its file gave {len(data)}. The file "
-                "has changed or its server ignores ranges. Make the references again."
-            )
+        if points and len(reference) == 3:
+            _check_size(data, reference[2])
         return memoryview(data)
 
     def _check_target(self, url: str | None) -> None:
@@ -117,6 +130,41 @@ class _ReferenceReader(RangeReader):
         return Reply(Mark(len(data)), data)
 
     _get_range = _get_all = _get_mark  # type: ignore[assignment]
+
+
+class _TargetReader(Reader):
+    """The references say all that is known of the file, so only its ranges are asked for."""
+
+    def __init__(self, files: FsspecStore, url: str) -> None:
+        self._files, self._url = files, url
+
+    def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
+        try:
+            data = self._files.call("cat_file", self._url, start=start, end=stop)
+        except Absent:
+            raise StoreError(
+                f"A reference points at {public_url(self._url)!r}, which does not exist. Restore "
+                "that file, or make the references again."
+            ) from None
+        tally.add(bytes_read=len(data))
+        _check_size(data, stop - start)
+        return memoryview(data)
+
+    def stat(self) -> None:
+        """There is no version to learn."""
+
+    def read_tail(self, *_: Any) -> memoryview:
+        raise NotImplementedError
+
+    read_all = read_tail  # type: ignore[assignment]
+
+
+def _check_size(data: bytes, size: int) -> None:
+    if len(data) != size:
+        raise CorruptDataError(
+            f"A reference names {size} bytes, but its file gave {len(data)}. The file "
+            "has changed or its server ignores ranges. Make the references again."
+        )
 
 
 def _protocol(url: str) -> str | None:

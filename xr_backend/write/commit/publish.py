@@ -6,10 +6,10 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
+from xr_backend.catalog.index import forget_index
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import CorruptDataError
 from xr_backend.indexing.selection import Selection
-from xr_backend.read.fetch.shard import forget_index
 from xr_backend.runtime import threads
 from xr_backend.stores.base import UNTOLD, Changed
 from xr_backend.write.commit.holds import pauses

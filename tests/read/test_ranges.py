@@ -5,7 +5,7 @@ import pytest
 
 from xr_backend.indexing.grid import Axis
 from xr_backend.indexing.selection import Selection
-from xr_backend.read.fetch.batches import plan_batches
+from xr_backend.read.fetch.ranges import plan_ranges
 from xr_backend.read.plan import Plan
 
 CELL = [Axis.regular(1)] * 3
@@ -26,7 +26,9 @@ def test_each_tile_gets_its_bytes_with_bounded_waste(seed):
     wanted = [np.unique(rng.integers(0, n, 2 * n)) for n in counts]
     (shard,) = Plan(Selection.outer(wanted).groups, [*map(Axis.regular, counts)], CELL)
     tiles, gap = shard.cut(int(rng.integers(1, 20))), int(rng.choice([0, 10]))
-    batches = plan_batches(tiles, table.reshape(*counts, 2), int(rng.integers(1, 300)), gap)
+    batches = plan_ranges(
+        tiles, {shard.cell: table.reshape(*counts, 2)}, int(rng.integers(1, 300)), gap
+    )
 
     assert sorted(id(tile) for batch in batches for tile in batch.tiles) == sorted(map(id, tiles))
     for batch in batches:

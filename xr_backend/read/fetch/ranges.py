@@ -1,26 +1,27 @@
-"""From a shard's index to the byte ranges that its tiles are fetched in. Pure: it needs no store.
+"""From the places of an object's chunks to the ranges to fetch. Pure: it needs no store.
 
 Python runs several times slower between two decodes, which sweep the processor's caches, and holds
-the GIL meanwhile. So this is worked out for the whole shard at once, before the first.
+the GIL meanwhile. So this is worked out for the whole object at once, before the first.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.catalog.index import Cell, Table
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Pieces
 
 Span = tuple[int, int]
 
 
-class Batch(NamedTuple):
-    """Tiles that are fetched at once."""
+class Ranges(NamedTuple):
+    """A batch of tiles, and the byte ranges that are fetched for it at once."""
 
     tiles: list[Tile]
     spans: Sequence[Span] = ()  # the (start, stop) of each request
@@ -38,14 +39,19 @@ class Batch(NamedTuple):
         return [pieces[start:stop] for start, stop in pairwise(edges)]
 
 
-def plan_batches(
-    tiles: Sequence[Tile], table: NDArray[np.int64], least: int, max_gap: int
-) -> list[Batch]:
+def plan_ranges(
+    tiles: Sequence[Tile], tables: Mapping[Cell, Table], least: int, max_gap: int
+) -> list[Ranges]:
     """The tiles in the object's order, in batches that end once they hold `least` bytes.
 
-    `table` has each chunk's offset and size. Chunks up to `max_gap` bytes apart share a span.
+    `tables` has that of each tile's cell. Chunks up to `max_gap` bytes apart share a span.
     """
-    found = sorted(((tile.pick(table), tile) for tile in tiles), key=lambda each: each[0][0, 0])
+    found = [(tile.pick(tables[tile.cell]), tile) for tile in tiles]
+    if len(tiles) == tiles[0].count == 1:  # the rest takes as long as decoding a small chunk
+        ((offset, size),) = found[0][0].tolist()
+        spans, place = ([], [-1] * 3) if size < 0 else ([(offset, offset + size)], [0, 0, size])
+        return [Ranges([*tiles], spans, np.array(place)[:, None], size)]
+    found.sort(key=lambda each: each[0][0, 0])
     offsets, sizes = np.concatenate([entries for entries, _ in found]).T
     edges = list(accumulate([tile.count for _, tile in found], initial=0))
     firsts, held = [], least
@@ -56,12 +62,12 @@ def plan_batches(
         held += size
     firsts.append(len(found))
     bounds = [edges[number] for number in firsts]
-    spans, places = _merge(offsets, sizes, bounds, max_gap)
+    batch_spans, places = _merge(offsets, sizes, bounds, max_gap)
     largest = int(sizes.max())
     return [
-        Batch([tile for _, tile in found[first:last]], own, places[:, start:stop], largest)
+        Ranges([tile for _, tile in found[first:last]], own, places[:, start:stop], largest)
         for (first, last), (start, stop), own in zip(
-            pairwise(firsts), pairwise(bounds), spans, strict=True
+            pairwise(firsts), pairwise(bounds), batch_spans, strict=True
         )
     ]
 

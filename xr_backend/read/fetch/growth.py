@@ -18,7 +18,7 @@ from xr_backend.read.plan import Tile
 _looked_at: WeakSet[StoredArray] = WeakSet()
 
 
-def check_edges(array: StoredArray, tile: Tile, table: NDArray[np.int64]) -> None:
+def warn_if_grown(array: StoredArray, tile: Tile, table: NDArray[np.int64]) -> None:
     """Warn if a shard's index shows that the array has grown.
 
     Shrinking an array also leaves chunks past its end, so one request confirms the sign.

@@ -1,0 +1,148 @@
+"""Where an array's chunks are stored: under keys of their own, in shards, or in other files."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from contextlib import suppress
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.codecs.sharding import Sharding
+from xr_backend.errors import MetadataError
+from xr_backend.runtime import cache
+from xr_backend.stores.base import Absent, Reader, Referring
+
+Cell: TypeAlias = tuple[int, ...]
+
+Table: TypeAlias = NDArray[np.int64]
+"""An axis for each of the array's, and a last one for a chunk's offset and size; -1 if absent."""
+
+
+class Address(NamedTuple):
+    """The stored bytes of a shard, or of a chunk if there are no shards."""
+
+    key: str
+    offset: int = 0
+    size: int | None = None  # None for all of the object
+
+
+class ChunkIndex:
+    """Tells the fetch where chunks are. This one is Zarr's plainest: an object for each chunk."""
+
+    shares_objects = False
+    """Whether the addresses of several cells may be ranges of one object."""
+
+    def __init__(self, array: StoredArray) -> None:
+        self.array = array
+
+    def locate(self, cell: Cell) -> Address:
+        """Where this cell of the grid of shards is stored, if it is."""
+        return Address(self.array.key(cell))
+
+    def open(self, address: Address) -> Reader:
+        """The object, at the version that the index knows, if it knows one."""
+        return self.array.store.open(address.key)
+
+    def table(self, cell: Cell, address: Address, reader: Reader) -> Table | None:
+        """Where the cell's chunks are in the object. None if all of it is the one chunk."""
+        if address.size is None:
+            return None
+        return np.array([address.offset, address.size], np.int64, ndmin=len(cell) + 1)
+
+    def bytes_to_read(self, cell: Cell, address: Address) -> int:
+        """How much of the object `table` would have to read."""
+        return 0
+
+    def forget(self, address: Address) -> None:
+        """Drop what is remembered of the object."""
+
+    def check_absent(self, cell: Cell) -> None:
+        """A chunk must not read as fill if it is only stored under another key."""
+        array = self.array
+        if (other := array.meta.other_key(cell)) is None:
+            return
+        with suppress(Absent), array.store.open(f"{array.path}/{other}".lstrip("/")) as reader:
+            reader.stat()
+            raise MetadataError(
+                f"The chunk is stored as {other!r}, but the metadata has no dimension_separator "
+                "to say so. Open with dask.config.set({'xr_backend.key_separator': '/'})."
+            )
+
+
+class ShardIndex(ChunkIndex):
+    """Each shard holds a table of its chunks, which the process remembers for that version."""
+
+    def __init__(self, array: StoredArray, sharding: Sharding) -> None:
+        super().__init__(array)
+        self._sharding = sharding
+
+    def open(self, address: Address) -> Reader:
+        return self.array.store.open(address.key, self._remembered(address)[0])
+
+    def table(self, cell: Cell, address: Address, reader: Reader) -> Table:
+        version, table = self._remembered(address)
+        if table is None or version != reader.version:
+            table = self._read_table(cell, reader)
+            if reader.version is not None:
+                known = reader.version, table
+                cache.INDEXES.put(self._name(address), known, table.nbytes, cache.INDEX_BYTES)
+        return table
+
+    def bytes_to_read(self, cell: Cell, address: Address) -> int:
+        if self._remembered(address)[1] is not None:
+            return 0
+        return self._sharding.index_size(self.array.meta.chunk_counts(cell))
+
+    def forget(self, address: Address) -> None:
+        cache.INDEXES.drop(self._name(address))
+
+    def _read_table(self, cell: Cell, reader: Reader) -> Table:
+        sharding, counts = self._sharding, self.array.meta.chunk_counts(cell)
+        size = sharding.index_size(counts)
+        data = reader.read_tail(size) if sharding.at_end else reader.read(0, size)
+        if reader.size is None:
+            reader.stat()
+        assert reader.size is not None
+        return sharding.decode_index(data, counts, reader.size)
+
+    def _remembered(self, address: Address) -> tuple[Hashable | None, Table | None]:
+        return cache.INDEXES.get(self._name(address)) or (None, None)
+
+    def _name(self, address: Address) -> Hashable:
+        return self.array.store.identity, address.key, self.array.fingerprint
+
+
+class ReferenceIndex(ChunkIndex):
+    """Kerchunk's references, most of which are ranges of a few large files."""
+
+    shares_objects = True
+
+    def __init__(self, array: StoredArray, store: Referring) -> None:
+        super().__init__(array)
+        self._store = store
+
+    def locate(self, cell: Cell) -> Address:
+        key = self.array.key(cell)
+        with self.array.location(key):
+            return Address(*self._store.range_of(key) or (key,))
+
+    def open(self, address: Address) -> Reader:
+        if address.size is None:  # inline, a whole file, or absent
+            return super().open(address)
+        return self._store.open_target(address.key)
+
+
+def chunk_index(array: StoredArray) -> ChunkIndex:
+    if array.meta.sharding is not None:
+        return ShardIndex(array, array.meta.sharding)
+    if isinstance(array.store, Referring):
+        return ReferenceIndex(array, array.store)
+    return ChunkIndex(array)
+
+
+def forget_index(array: StoredArray, cell: Cell) -> None:
+    """Make the next read of this shard fetch its index."""
+    chunk_index(array).forget(Address(array.key(cell)))
