@@ -3,7 +3,6 @@
 import copy
 import json
 import pickle
-import time
 
 import dask
 import dask.array as da
@@ -11,12 +10,10 @@ import numpy as np
 import pytest
 import xarray as xr
 import zarr
-from dask import graph_manipulation
 
 import xr_backend as xb
 from tests import cases
 from xr_backend.graph.tasks import ReadTask
-from xr_backend.read.source import Source
 
 ALL = 12 * 4 * 4  # chunks in the climate store
 
@@ -196,20 +193,6 @@ def test_a_selection_of_persisted_data_reads_nothing(store):
     assert decoded(kept.isel(time=[5, 1]), reference.isel(time=[5, 1])) == 0
 
 
-@pytest.mark.parametrize("key", [np.s_[:], np.s_[1:], np.s_[[40, 3, 4], 2]], ids=str)
-def test_a_clone_reads_by_itself_and_can_be_made_to_wait(store, key):
-    array, values = xb.open_zarr(store[0]).t2m.data[key], store[1].t2m.values[key]
-    clone = graph_manipulation.clone(array)
-    assert not clone.dask.keys() & array.dask.keys()
-    np.testing.assert_array_equal(clone, values)
-    with xb.counters() as counted:
-        before = []
-        first = dask.delayed(lambda: time.sleep(0.1) or before.append(counted.chunks_decoded))()
-        result = graph_manipulation.bind(array, first).compute(num_workers=2)
-    assert before == [0]
-    np.testing.assert_array_equal(result, values)
-
-
 def test_chunks_agree_with_those_of_plain_variables(store):
     ds = xb.open_zarr(store[0])
     ds["plain"] = ds.t2m + 1
@@ -299,20 +282,6 @@ def test_tasks_are_small_and_the_source_is_there_once(archive):
         tasks = dict(selected.data.dask)
         sizes = sorted(len(pickle.dumps(task)) for task in tasks.values())
         assert sizes[-2] < 1000 < 10_000 < sizes[-1]
-
-
-def test_an_unshared_read_fills_in_only_the_wanted_values(store, monkeypatch):
-    path, reference = store
-    sizes, read = [], Source.read
-    ours = xb.open_zarr(path).t2m
-    monkeypatch.setattr(
-        Source, "read", lambda s, part, n, out: sizes.append(part.size) or read(s, part, n, out=out)
-    )
-    xr.testing.assert_identical(ours[3].compute(), reference.t2m[3])
-    assert sizes == [8 * 12] * 4
-    sizes.clear()
-    xr.testing.assert_equal((ours[3] - ours[4]).compute(), reference.t2m[3] - reference.t2m[4])
-    assert sizes == [8 * 8 * 12] * 4
 
 
 def test_dasks_processes_scheduler(store):

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
 from typing import Any
@@ -15,10 +14,10 @@ from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import cached_cumsum
 
-from xr_backend.graph import unshared
 from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
-from xr_backend.graph.leaf import Cuts, Leaf, Reads, is_gathered
+from xr_backend.graph.leaf import Cuts, Leaf, Reads
 from xr_backend.graph.names import digest
+from xr_backend.graph.optimizer import Optimizer
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.graph.views import View
 from xr_backend.read.source import Source
@@ -57,21 +56,15 @@ class ViewLayer(Layer):
         self, keys: set[Key], all_hlg_keys: Collection[Key]
     ) -> tuple[Layer, Mapping[Key, set[Key]]]:
         tasks = self._tasks(sorted(filter(self._is_output, keys)))  # type: ignore[type-var]
-        dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
-        return MaterializedLayer(tasks, self.annotations), dependencies
+        return _culled(tasks, keys, self.annotations)
 
     def clone(
         self, keys: set[Key], seed: Hashable, bind_to: Key | None = None
     ) -> tuple[Layer, bool]:
-        """For `dask.graph_manipulation`, which does not look inside a `Task` for keys to rename.
-
-        What reads wait for is bound to their source, in its own layer.
-        """
-        own = (key for key in self._all if key in keys or not self._is_output(key))
-        sources = keys.intersection(source_key(leaf.source) for leaf in self.view.leaves())
-        new: dict[Key, Any] = {key: clone_key(key, seed) for key in (*own, *sources)}
-        tasks = (task.substitute(new, key=new.get(key)) for key, task in self._all.items())
-        return MaterializedLayer({task.key: task for task in tasks}, self.annotations), False
+        inner = {key for key in self._all if not self._is_output(key)}
+        return _cloned(
+            self._all, lambda key: key in keys or key in inner, seed, bind_to, self.annotations
+        )
 
     def __len__(self) -> int:
         return math.prod(map(len, self.chunks)) if self._is_cells else len(self._all)
@@ -122,10 +115,8 @@ class ViewLayer(Layer):
                 tasks[key] = Task(key, block.func, *block.args)
             elif block.key != key:
                 tasks[key] = Alias(key, block.key)
-        uses = Counter(key for task in (tasks | cuts).values() for key in _references(task))
-        unshared.watch()
         for key, (source, segments) in reads.items():
-            read = Read(segments, len(reads), uses[key] == 1 and is_gathered(key, source))
+            read = Read(segments, len(reads))
             tasks[key] = ReadTask(key, read, TaskRef(source_key(source)), _data_producer=True)
         return tasks | cuts
 
@@ -142,12 +133,60 @@ class ViewLayer(Layer):
         return block
 
 
-def _references(task: Any) -> Iterator[Key]:
-    for argument in getattr(task, "args", ()):
-        if isinstance(argument, TaskRef):
-            yield argument.key
-        elif isinstance(argument, Task):
-            yield from _references(argument)
+class TaskLayer(MaterializedLayer):
+    """Tasks that are already made: a source, or what culling or cloning gives."""
+
+    has_legacy_tasks = False
+
+    def cull(
+        self, keys: set[Key], all_hlg_keys: Collection[Key]
+    ) -> tuple[Layer, Mapping[Key, set[Key]]]:
+        tasks: dict[Key, GraphNode] = {}
+        needed = [key for key in self.mapping if key in keys]
+        for key in needed:
+            if key not in tasks and key in self.mapping:
+                tasks[key] = self.mapping[key]
+                needed += tasks[key].dependencies
+        return _culled(tasks, keys, self.annotations)
+
+    def clone(
+        self, keys: set[Key], seed: Hashable, bind_to: Key | None = None
+    ) -> tuple[Layer, bool]:
+        return _cloned(self.mapping, keys.__contains__, seed, bind_to, self.annotations)
+
+
+def _culled(
+    tasks: dict[Key, GraphNode], keys: set[Key], annotations: Mapping[str, Any] | None
+) -> tuple[Layer, Mapping[Key, set[Key]]]:
+    dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
+    if tasks:
+        optimizer = Optimizer.of(keys)
+        dependencies[next(iter(tasks))].add(optimizer)
+        optimizer.add(tasks, keys)
+    return TaskLayer(tasks, annotations), dependencies
+
+
+def _cloned(
+    tasks: Mapping[Key, GraphNode],
+    is_cloned: Callable[[Key], bool],
+    seed: Hashable,
+    bind_to: Key | None,
+    annotations: Mapping[str, Any] | None,
+) -> tuple[Layer, bool]:
+    """As `Layer.clone`, which does not look inside a `Task` for keys to rename."""
+    named = {*tasks, *(key for task in tasks.values() for key in task.dependencies)}
+    new: dict[Key, Any] = {key: clone_key(key, seed) for key in named if is_cloned(key)}
+    cloned, bound = {}, False
+    for key, task in tasks.items():
+        copy = task.substitute(new, key=new[key]) if key in new else task
+        if bind_to is not None and key in new and new.keys().isdisjoint(task.dependencies):
+            copy, bound = Task(new[key], _after, copy, TaskRef(bind_to)), True
+        cloned[new.get(key, key)] = copy
+    return TaskLayer(cloned, annotations), bound
+
+
+def _after(value: Any, awaited: Any) -> Any:
+    return value
 
 
 def source_key(source: Source) -> str:
@@ -157,4 +196,4 @@ def source_key(source: Source) -> str:
 def source_layers(sources: Iterable[Source]) -> dict[str, Any]:
     """A layer for each source, so that it is in a graph once however many tasks read it."""
     by_key = {source_key(source): source for source in sources}
-    return {key: MaterializedLayer({key: DataNode(key, source)}) for key, source in by_key.items()}
+    return {key: TaskLayer({key: DataNode(key, source)}) for key, source in by_key.items()}

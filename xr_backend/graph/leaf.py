@@ -15,14 +15,14 @@ from dask.typing import Key
 
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.graph.chunks import MOST_HELD, are_cells, block_limit, preferred_blocks, snap
-from xr_backend.graph.covers import AxisCover, Piece, PointCover, Segment
 from xr_backend.graph.names import digest, label
+from xr_backend.graph.segments import AxisSegments, Piece, PointSegments, Segment
 from xr_backend.graph.tasks import Gather
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
 from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Selection
-from xr_backend.memory.prototype import BuiltinPrototype, Prototype
+from xr_backend.memory.prototype import Prototype
 from xr_backend.read.source import Source
 
 Reads: TypeAlias = dict[Key, tuple[Source, tuple[Segment, ...]]]
@@ -40,7 +40,7 @@ class Cached:
 
 @dataclass(frozen=True, eq=False)
 class Leaf(Cached):
-    """A selection of one source. See `AxisCover` for `reach` and `shared_axis`."""
+    """A selection of one source. See `AxisSegments` for `reach` and `shared_axis`."""
 
     source: Source
     selection: Selection
@@ -146,10 +146,8 @@ class Leaf(Cached):
 
         With `cuts`, it takes its part of each read from a task that is added there.
         """
-        found = [
-            list(cover.locate(self._points(group.dims, box)))
-            for group, cover in zip(self.selection.groups, self._covers, strict=True)
-        ]
+        points = [self._points(group.dims, box) for group in self.selection.groups]
+        found = [list(each.locate(p)) for each, p in zip(self._segments, points, strict=True)]
         refs = []
         for pieces in product(*found):
             segments = tuple(piece.segment for piece in pieces)
@@ -161,7 +159,6 @@ class Leaf(Cached):
         if (
             cuts is None
             and len(refs) == 1
-            and not is_gathered(refs[0].key, self.source)
             and dims == tuple(range(len(shape)))
             and shape == tuple(len(piece.which) for (piece,) in found)
             and all(pos.is_all(piece.inside, piece.segment.length) for (piece,) in found)
@@ -171,34 +168,39 @@ class Leaf(Cached):
             tuple((p.which, p.inside if cuts is None else range(len(p.which))) for p in each)
             for each in found
         )
-        return Task(None, Gather(self.source.prototype, shape, dims, moves), *refs)
+        stored = tuple(
+            tuple(pos.pick(positions, which) for positions in group.positions)
+            for group, which in zip(self.selection.groups, points, strict=True)
+        )
+        return Task(None, Gather(self.source.prototype, shape, dims, moves, stored), *refs)
 
     def _cut(self, read: Key, pieces: Sequence[Piece], cuts: Cuts) -> Key:
         """The key of a task that takes these pieces out of a read."""
         shape = tuple(len(piece.which) for piece in pieces)
         moves = tuple(((range(len(piece.which)), piece.inside),) for piece in pieces)
-        gather = Gather(self.source.prototype, shape, tuple(range(len(shape))), moves)
+        stored = tuple(tuple(pos.pick(p, at) for p in s.positions) for s, _, at in pieces)
+        gather = Gather(self.source.prototype, shape, tuple(range(len(shape))), moves, stored)
         key = f"cut-{digest(read, moves)}"
         cuts[key] = Task(key, gather, TaskRef(read))
         return key
 
     @cached_property
-    def _covers(self) -> list[AxisCover | PointCover]:
+    def _segments(self) -> list[AxisSegments | PointSegments]:
         shape, chunks = self.source.shape, self.source.array.meta.chunks
         # Where an absent chunk is reported, a read must not widen to one that was not selected.
         strict = self.source.array.options.missing_chunks in ("warn", "raise")
         nested = isinstance(self.source.array.meta.chain.serializer, WholeShard)
-        covers: list[AxisCover | PointCover] = []
+        groups: list[AxisSegments | PointSegments] = []
         for group in self.selection.groups:
             a, *others = group.axes
             if others:
-                covers.append(PointCover(group, self.cells, chunks))
+                groups.append(PointSegments(group, self.cells, chunks))
             else:
                 reach = pos.distinct(group.positions[0]) if strict else self.reach[a]
                 steps = Axis.regular(1) if strict and nested else chunks[a]
                 shared = a == self.shared_axis
-                covers.append(AxisCover(group, reach, shape[a], self.cells[a], steps, shared))
-        return covers
+                groups.append(AxisSegments(group, reach, shape[a], self.cells[a], steps, shared))
+        return groups
 
     def _points(self, dims: tuple[int, ...], box: Sequence[Positions]) -> Positions:
         """The points of a group over `dims` that lie in the box."""
@@ -216,11 +218,6 @@ class Leaf(Cached):
     def _name(self, *what: Any) -> str:
         variable = label(self.source.array.path)
         return f"read-{variable}-{digest(self.source.token, *what)}"
-
-
-def is_gathered(key: Key, source: Source) -> bool:
-    """Whether only a `Gather` ever takes this read. That of a whole cell may be a block itself."""
-    return isinstance(key, str) and isinstance(source.prototype, BuiltinPrototype)
 
 
 def _finer(first: Axis, second: Axis) -> Axis:

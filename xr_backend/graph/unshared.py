@@ -1,43 +1,130 @@
 """Reading just the wanted values, where nothing else would use the rest.
 
-A read covers whole chunks so that selections can share it. Dask's local schedulers show a callback
-the whole graph, and so which reads are not shared after all. Each of those is put off until its one
-user says what it wants of it.
+A read covers whole chunks so that selections can share it. One that has a single use after all is
+replaced by a read of what that use takes.
 """
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import partial
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
-from dask.callbacks import Callback
+from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from xr_backend.graph.tasks import PutOff, Read, ReadTask
+from xr_backend.graph.chunks import block_limit
+from xr_backend.graph.names import digest, label
+from xr_backend.graph.segments import Points
+from xr_backend.graph.tasks import Gather, Read, ReadTask
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.positions import Positions
+from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
-from xr_backend.runtime.threads import CORES
+
+Tasks = dict[Key, GraphNode]
 
 
-def watch() -> None:
-    """Put off the unshared reads of the computations that follow."""
-    _CALLBACK.register()
+def narrow_unshared(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Source]) -> None:
+    """Rewrite the layers, which hold every use of their reads but for those that are `needed`."""
+    users = {k: task for layer in layers for k, task in layer.items() if type(task) is not ReadTask}
+    uses = Counter(key for task in users.values() for key in _references(task))
+    unshared = {key for key, count in uses.items() if count == 1} - needed
+    for layer in layers if unshared else ():
+        _Narrowing(layer, unshared, sources).run()
 
 
-def _put_off(tasks: dict[Key, Any], state: dict[str, Any]) -> None:
-    users: dict[Key, Key] = {}
-    for key in state["ready"]:
-        task = tasks[key]
-        if isinstance(task, ReadTask) and type(task.func) is Read and task.func.gathered_once:
-            source = state["cache"].get(task.args[0].key)
-            local = isinstance(source, Source) and not source.array.store.remote
-            if local and len(state["dependents"][key]) == 1:
-                (users[key],) = state["dependents"][key]
-    count = len(set(users.values()))
-    if count >= min(CORES, len(users)):  # else too few tasks would do all the decoding
-        for key in users:
-            read = replace(tasks[key].func, among=count)
-            tasks[key] = ReadTask(key, partial(PutOff, read), *tasks[key].args)
+def _references(task: Any) -> Iterator[Key]:
+    if isinstance(task, TaskRef):
+        yield task.key
+    elif isinstance(task, Alias):
+        yield from task.dependencies
+    elif isinstance(task, Task):
+        for argument in task.args:
+            yield from _references(argument)
 
 
-_CALLBACK = Callback(start_state=_put_off)
+@dataclass
+class _Narrowing:
+    layer: Tasks
+    unshared: Set[Key]
+    sources: Mapping[Key, Source]
+    _narrow: dict[Key, tuple[Read, Key]] = field(default_factory=dict)  # each with its source
+    _replaced: set[Key] = field(default_factory=set)
+
+    def run(self) -> None:
+        layer = self.layer
+        for key, task in layer.items():
+            layer[key] = self._rewrite(task)
+        for key in self._replaced:
+            del layer[key]
+        count = len(self._narrow) + sum(isinstance(task, ReadTask) for task in layer.values())
+        for key, (read, source) in self._narrow.items():
+            read = replace(read, task_count=count)
+            layer[key] = ReadTask(key, read, TaskRef(source), _data_producer=True)
+
+    def _rewrite(self, task: Any) -> Any:
+        if not isinstance(task, Task) or not isinstance(gather := task.func, Gather):
+            return task
+        if self.unshared.isdisjoint(task.dependencies) or gather.picked:
+            return task
+        if gather.stored is None:  # it joins views
+            return Task(task.key, gather, *map(self._rewrite, task.args))
+        reads = [self._unshared_read(ref.key) for ref in task.args]
+        if len(reads) > 1 and (whole := self._as_one(gather.stored, reads)):
+            pieces = tuple(((range(len(each[0])),) * 2,) for each in gather.stored)
+            return Task(task.key, replace(gather, pieces=pieces, stored=None), whole)
+        return self._one_by_one(task, gather, reads)
+
+    def _as_one(
+        self, stored: Iterable[tuple[Positions, ...]], reads: Sequence[ReadTask | None]
+    ) -> TaskRef | None:
+        """One read straight into the block, unless that is too much work for one task."""
+        wide = [read for read in reads if read is not None]
+        if len(wide) < len(reads):
+            return None
+        read, meta = _read_of(wide[0], stored), self.sources[wide[0].args[0].key].array.meta
+        most = max(block_limit() // max(1, meta.dtype.itemsize), 2 * math.prod(read.shape))
+        if Plan.of(meta, read.selection.groups).decoded_items > most:
+            return None
+        return self._replace(wide, read)
+
+    def _one_by_one(self, task: Task, gather: Gather, reads: Sequence[ReadTask | None]) -> Task:
+        arguments, picked = list(task.args), set()
+        for n, (wide, pieces) in enumerate(zip(reads, product(*gather.pieces), strict=True)):
+            if wide and math.prod(len(to) for to, _ in pieces) < math.prod(_read(wide).shape):
+                stored = (
+                    tuple(pos.pick(positions, inside) for positions in segment.positions)
+                    for segment, (_, inside) in zip(_read(wide).segments, pieces, strict=True)
+                )
+                arguments[n] = self._replace([wide], _read_of(wide, stored))
+                picked.add(n)
+        return Task(task.key, replace(gather, picked=frozenset(picked)), *arguments)
+
+    def _unshared_read(self, key: Key) -> ReadTask | None:
+        task = self.layer.get(key)
+        if key not in self.unshared or not isinstance(task, ReadTask) or len(task.args) > 1:
+            return None
+        return task if task.args[0].key in self.sources else None
+
+    def _replace(self, wide: Sequence[ReadTask], read: Read) -> TaskRef:
+        source = wide[0].args[0].key
+        names = (segment.name for segment in read.segments)
+        key = f"read-{label(self.sources[source].array.path)}-{digest(source, *names)}"
+        self._replaced.update(task.key for task in wide)
+        self._narrow[key] = read, source
+        return TaskRef(key)
+
+
+def _read(task: ReadTask) -> Read:
+    assert isinstance(task.func, Read)
+    return task.func
+
+
+def _read_of(like: ReadTask, stored: Iterable[tuple[Positions, ...]]) -> Read:
+    """A read of these positions, whose axes are grouped as those of another."""
+    pairs = zip((segment.axes for segment in _read(like).segments), stored, strict=True)
+    return Read(tuple(Points(axes, points, digest(axes, points)) for axes, points in pairs))

@@ -37,10 +37,10 @@ class Reduce(Reducer):
 
     reduction: Reduction
     order: tuple[int, ...]  # of the dims, among the reduction's frames
-    among: int  # as for a `Read`
+    task_count: int  # as for a `Read`
 
     def __call__(self, source: Source, footprint: Footprint) -> Any:
-        totals = self.reduction.run(source, footprint, task_width(self.among))
+        totals = self.reduction.run(source, footprint, task_width(self.task_count))
         totals = totals.reshape(self.reduction.wanted.shape + totals.shape[1:])
         return totals.transpose(*self.order, totals.ndim - 2, totals.ndim - 1)
 
@@ -140,7 +140,7 @@ class _Builder:
         blocks = roi
         for n, sizes in enumerate(chunks):
             blocks = np.logical_or.reduceat(blocks, np.cumsum([0, *sizes[:-1]]), n)
-        among = self.leaves * len(shares) * int(np.count_nonzero(blocks))
+        task_count = self.leaves * len(shares) * int(np.count_nonzero(blocks))
 
         def parts(_: object, box: Box, wanted: NDArray[np.bool_]) -> Iterator[Any]:
             positions = {
@@ -149,7 +149,7 @@ class _Builder:
             }
             for patches in shares:
                 reduction = Reduction(positions, wanted.transpose(stored), patches, job.depth)
-                yield Reduce(reduction, order, among), TaskRef(source_key(source)), node.ref()
+                yield Reduce(reduction, order, task_count), TaskRef(source_key(source)), node.ref()
 
         layers = source_layers([source])
         inputs = HighLevelGraph(layers, {name: set() for name in layers})

@@ -80,7 +80,7 @@ class Piece(NamedTuple):
     inside: Positions
 
 
-class AxisCover:
+class AxisSegments:
     """The segments along one axis of `length`, which is cut into `cells` and, finer, `chunks`.
 
     They are drawn around `reach`, the ascending positions of the selection or of one that holds
@@ -147,7 +147,7 @@ def _stretches(edges: NDArray[np.intp], chosen: NDArray[np.bool_]) -> tuple[rang
     return tuple(map(range, turns[::2], turns[1::2]))
 
 
-class PointCover:
+class PointSegments:
     """The segments of a group of axes. Each holds the points of as many cells as it can without
     decoding more chunks than one cell has."""
 

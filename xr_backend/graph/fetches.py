@@ -1,0 +1,112 @@
+"""A task before each remote read, which fetches its stored chunks.
+
+It keeps many requests in flight, however few threads Dask has. On a cluster it gives up its thread
+while it waits, so each worker fetches just what it was given. Under the threaded scheduler it has
+the chunks of the reads that are likely to follow fetched too.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from typing import Any
+
+from dask.task_spec import DataNode, GraphNode, TaskRef
+from dask.typing import Key
+
+from xr_backend.graph.names import digest, label
+from xr_backend.graph.tasks import Read, ReadTask, UnfusedTask, current_worker
+from xr_backend.memory.prototype import BuiltinPrototype
+from xr_backend.read.fetch.readahead import Expected, Job, ReadAhead
+from xr_backend.read.fetch.stage import StoredChunks, can_prefetch
+from xr_backend.read.source import Source
+
+_READ_AHEAD = "xr_backend-readahead"
+
+
+def add_fetches(
+    layers: list[dict[Key, GraphNode]], sources: Mapping[Key, Source], expected: Expected
+) -> dict[Key, GraphNode]:
+    """Put a fetch before each read of the layers that gains by it, and tell `expected` of it.
+
+    Gives what else the graph then needs, which should be in a layer without annotations.
+    """
+    sources = {key: source for key, source in sources.items() if _suits(source)}
+    fetches: dict[Key, GraphNode] = {}
+    for layer in layers if sources else ():
+        for key, task in list(layer.items()):
+            if isinstance(task, ReadTask) and len(task.args) == 1 and task.args[0].key in sources:
+                if key not in fetches:
+                    fetches[key] = _fetch_task(task, sources[task.args[0].key], expected)
+                fetch = layer[fetches[key].key] = fetches[key]
+                layer[key] = ReadTask(key, task.func, *task.args, fetch.ref())
+    return {_READ_AHEAD: _NewReadAhead(_READ_AHEAD, None)} if fetches else {}
+
+
+def _suits(source: Source) -> bool:
+    """A user's prototype allocates the buffers itself, and values that are kept need no fetch."""
+    ours = isinstance(source.prototype, BuiltinPrototype)
+    return ours and source.kept is None and can_prefetch(source.array)
+
+
+def _fetch_task(task: ReadTask, source: Source, expected: Expected) -> GraphNode:
+    read = task.func
+    assert isinstance(read, Read)
+    corner = (int(segment.positions[0][0]) for segment in read.segments)
+    number = expected.add(source.array, partial(attrgetter("selection"), read), *corner)
+    key = f"fetch-{label(source.array.path)}-{digest(task.key)}"
+    fetch = Fetch(key, read, expected, number)
+    return UnfusedTask(key, fetch, *task.args, TaskRef(_READ_AHEAD), _data_producer=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch:
+    """Given a source, gives the stored chunks of a read; None if the read is to fetch them."""
+
+    key: str
+    read: Read
+    expected: Expected | None = None
+    number: int = 0
+
+    def __call__(self, source: Source, ahead: ReadAhead) -> StoredChunks | None:
+        worker = current_worker()
+        # A task of the user's may compute a graph of its own, and must keep its thread.
+        on_cluster = worker is not None and str(worker.get_current_task()).startswith(self.key)
+        if self.expected is not None and not on_cluster:
+            return ahead.take(self.expected, self.number, source.array.options.remote.concurrency)
+        job = Job(source.array, self.read.selection)
+        with ahead.room_for(job) as room:
+            if room and on_cluster:
+                with suppress(AttributeError):  # in an executor other than the worker's own
+                    sys.modules["distributed"].secede()
+            return job.run()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process cannot know which of the expected reads will come to it."""
+        return Fetch, (self.key, self.read)
+
+    def __dask_tokenize__(self) -> object:
+        return self.key
+
+
+class _NewReadAhead(DataNode):
+    """Gives each computation a `ReadAhead` of its own. As a task, that all reads depend on, it
+    would change the order in which Dask runs them."""
+
+    __slots__ = ()
+
+    def __call__(self, values: Any = ()) -> ReadAhead:
+        return ReadAhead()
+
+    def __reduce__(self) -> Any:
+        return _NewReadAhead, (self.key, None)
+
+    def copy(self) -> _NewReadAhead:
+        return self.substitute({})
+
+    def substitute(self, subs: Any, key: Key | None = None) -> _NewReadAhead:
+        return _NewReadAhead(key or self.key, None)
