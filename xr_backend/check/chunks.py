@@ -16,13 +16,12 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.check.findings import Finding, Region, finding_of
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.sharding import WholeShard
-from xr_backend.errors import StoreError, XrBackendError
+from xr_backend.errors import XrBackendError
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.host.decoders import HostDecoder
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
 from xr_backend.read.stages import Decoded, Pieces
-from xr_backend.stores.base import Changed
 
 _TILE_BYTES = 2**21
 
@@ -51,7 +50,7 @@ class ShardCheck:
         try:
             read(array, Plan.of(array.meta, wanted.groups), self, self, width=width)
         except XrBackendError as error:
-            if is_outage(error, array.store.remote):
+            if array.store.is_outage(error):
                 raise
             self.damaged = [finding_of(error, path, self._region)]
             return
@@ -113,10 +112,6 @@ def _boxes(mask: NDArray[np.bool_], region: Region) -> Iterator[Region]:
         mask = mask.take(starts, axis)
     for cell in np.argwhere(mask).tolist():
         yield tuple(slice(along[n], along[n + 1]) for along, n in zip(edges, cell, strict=True))
-
-
-def is_outage(error: XrBackendError, remote: bool) -> bool:
-    return remote and isinstance(error, StoreError) and not isinstance(error, Changed)
 
 
 def cells(meta: ArrayMeta) -> Iterator[tuple[int, ...]]:

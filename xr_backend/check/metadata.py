@@ -11,7 +11,6 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr import consolidated as inline
 from xr_backend.catalog.zarr.files import Documents, join
 from xr_backend.catalog.zarr.hierarchy import SUMMARIES, ArrayNode, GroupNode, Node, open_node
-from xr_backend.check.chunks import is_outage
 from xr_backend.check.findings import Finding, finding_of
 from xr_backend.errors import NotFoundError, UnsupportedError, XrBackendError
 from xr_backend.runtime.location import Location
@@ -125,7 +124,7 @@ class MetadataCheck:
         try:
             yield
         except XrBackendError as error:
-            if isinstance(error, NotFoundError) or is_outage(error, self._store.remote):
+            if isinstance(error, NotFoundError) or self._store.is_outage(error):
                 raise
             if (finding := finding_of(error, path)) not in self.faults[-1:]:
                 self.faults.append(finding)

@@ -65,10 +65,7 @@ def _check_chunks(
             show(done := done + 1, total)
 
     checks: Iterator[ShardCheck] = (ShardCheck(a, cell) for a in arrays for cell in cells(a.meta))
-    if arrays[0].store.remote:
-        threads.wait_each(run, checks, min(total, arrays[0].options.remote.concurrency))
-    else:
-        threads.compute_each(run, checks, min(total, threads.CORES))
+    arrays[0].store.for_each(run, checks, arrays[0].options, threads.CORES, count=total)
     return faults, missing
 
 

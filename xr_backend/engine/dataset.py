@@ -40,8 +40,8 @@ def build_dataset(
 ) -> Dataset:
     raw = _raw_variables(store, nodes, request)
     _check_lengths(raw)
-    if store.remote:
-        _fetch_kept(raw.values(), request)
+    if (width := store.at_once(request.options)) > 1:
+        _fetch_kept(raw.values(), width)
     bounds = bounds_names(variable.attrs for variable in raw.values())
     variables, attributes, named = decode_cf_variables(
         _stand_ins(nodes, request) | raw,
@@ -134,10 +134,10 @@ def _check_lengths(variables: Mapping[str, Variable]) -> None:
                 )
 
 
-def _fetch_kept(variables: Iterable[Variable], request: OpenRequest) -> None:
+def _fetch_kept(variables: Iterable[Variable], width: int) -> None:
     """Fetch side by side what xarray is about to read one after another."""
     kept = [source for source in map(source_of, variables) if source and source.kept]
-    fetch_each(keep, kept, request.options.remote.concurrency)
+    fetch_each(keep, kept, width)
 
 
 def _finished(variable: Variable, request: OpenRequest, *, is_data: bool) -> Variable:

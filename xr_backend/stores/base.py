@@ -7,14 +7,17 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
 from xr_backend.errors import StoreError, UnsupportedError
+from xr_backend.runtime import threads
 from xr_backend.runtime.options import Options
 from xr_backend.stores.keys import as_path, checked
 from xr_backend.stores.locks import thread_lock
+
+T = TypeVar("T")
 
 Allocate = Callable[[int], memoryview]
 """Given a size, returns that many writable, page-aligned bytes for a store to read into."""
@@ -241,6 +244,53 @@ class Store(ABC):
         if self.remote:
             return max(1, options.remote.concurrency)
         return _FLUSHED_AT_ONCE if putting and self.flushes else 1
+
+    def for_each(
+        self,
+        function: Callable[[T], object],
+        items: Iterable[T],
+        options: Options,
+        cores: int,
+        *,
+        count: int = sys.maxsize,
+        item_bytes: int = 0,
+        putting: bool = False,
+    ) -> None:
+        """Call `function`, which makes requests and computes, on `count` items side by side.
+
+        There are threads to keep `cores` busy, or a server, within the memory for its bytes.
+        """
+        if self.remote:
+            fitting = options.remote.memory_bytes // item_bytes if item_bytes else count
+            threads.wait_each(function, items, min(count, self.at_once(options), fitting))
+        elif putting and self.flushes:  # more compute while some wait for the disk
+            threads.wait_each(function, items, min(count, 2 * cores))
+        else:
+            threads.compute_each(function, items, min(count, cores))
+
+    def is_outage(self, error: BaseException) -> bool:
+        """Whether a service failed or refused, which says nothing of the data."""
+        return self.remote and isinstance(error, StoreError) and not isinstance(error, Changed)
+
+    @property
+    def lists_cheaply(self) -> bool:
+        """Whether a listing costs so little that it may be made just in case."""
+        return not self.remote
+
+    @property
+    def may_lose_replies(self) -> bool:
+        """Whether a request that failed may yet have been carried out."""
+        return self.remote
+
+    @property
+    def copies_by_itself(self) -> bool:
+        """Whether `copy` spares the journey of the bytes that `move_if` would make."""
+        return self.remote
+
+    @property
+    def deletes_blindly(self) -> bool:
+        """Whether `delete` may remove what another writer has put since `tag` was asked."""
+        return self.remote and self.home is None
 
     def check_writable(self) -> None:
         if self.home not in (None, os.getpid()):

@@ -29,9 +29,9 @@ class Documents:
 
     def expect(self, keys: Iterable[str]) -> None:
         """Fetch these side by side, if requests are slow. Errors wait until `get`."""
-        if self.store.remote:
+        if (width := self.store.at_once(self.options)) > 1:
             new = [key for key in dict.fromkeys(keys) if key not in self._known]
-            found = threads.fetch_each(self._fetch, new, self.options.remote.concurrency)
+            found = threads.fetch_each(self._fetch, new, width)
             self._known.update(zip(new, found, strict=True))
 
     def get(self, key: str) -> Json | None:

@@ -81,7 +81,7 @@ class ArrayNode(_Node):
                     stacklevel=1,
                 )
             dotted = meta.zarr_format == 2 and meta.separator == "." and len(meta.shape) > 1
-            if not dotted or files.options.key_separator or files.store.remote:
+            if not dotted or files.options.key_separator or not files.store.lists_cheaply:
                 return meta
             return replace(meta, separator=self._separator_in_use(meta), maybe_nested=False)
 

@@ -118,7 +118,7 @@ def _replace(
     store, key = patch.array.store, patch.key
     if alone and staged is not None and patch.keep_empty:
         guard()
-        if store.remote and patch.is_whole:  # it needs no condition, so the service can copy it
+        if store.copies_by_itself and patch.is_whole:  # it needs no condition
             store.copy(staged, key)
             return store.tag(key)
         return store.move_if(staged, key, tag)
@@ -138,5 +138,4 @@ def _replace(
 
 def _can_delete(patch: Patch) -> bool:
     """An object store deletes on no condition, and so could lose what another has just added."""
-    store = patch.array.store
-    return patch.is_whole or not store.remote or store.home is not None
+    return patch.is_whole or not patch.array.store.deletes_blindly

@@ -173,7 +173,7 @@ class Transaction(Write):
                         each.undo()
                     swap.recover(self.area, options)
                 self._in_doubt = False
-            if not (self._committed and isinstance(error, StoreError) and store.remote):
+            if not (self._committed and isinstance(error, StoreError) and store.may_lose_replies):
                 raise  # else only the reply was lost
 
     def _swap(self) -> list[str]:

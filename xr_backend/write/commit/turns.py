@@ -83,7 +83,7 @@ def _take_turn(
     if not store.takes_any_key:
         return (planned := plan()), InPlace(planned.change)
     if only_values:
-        if not store.remote:  # elsewhere each of many writers would ask after all the others
+        if store.lists_cheaply:  # elsewhere each of many writers would ask after all the others
             recovery.remove_dead_areas(store, options, top)
         try:
             return with_ticket(plan(), top)

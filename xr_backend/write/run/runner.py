@@ -47,7 +47,8 @@ class Runner:
         store, request = self.change.store, self.plan.request
         self._scheduler = Scheduler(request.scheduling)
         given = self.change.options.write.temp_store
-        remote = "://" in str(given) if given else store.remote and not self._scheduler.is_local
+        slow = store.at_once(self.change.options) > 1
+        remote = "://" in str(given) if given else slow and not self._scheduler.is_local
         self._now: list[Passage] = []
         self._later: list[Passage] = []
         for job in self.plan.jobs:

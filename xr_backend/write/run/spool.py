@@ -71,15 +71,12 @@ class Spool:
                 into[...] = found
 
         pieces = product(*map(_meetings, self.written_in, box))
-        if store.remote:
-            threads.wait_each(fetch, pieces, self.options.remote.concurrency)
-        else:
-            threads.compute_each(fetch, pieces, width)
+        store.for_each(fetch, pieces, self.options, width)
         return block
 
     def remove(self) -> None:
         store = self.area.store
-        if not store.remote:  # freeing a file's pages takes a core
+        if store.lists_cheaply:  # freeing a file's pages takes a core
             keys = list(store.keys(self.area.key(self.name)))
             threads.compute_each(store.delete, keys, threads.CORES)
         store.delete_tree(self.area.key(self.name))

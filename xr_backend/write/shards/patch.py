@@ -43,7 +43,8 @@ class Patch(ABC):
     def prepare(self, width: int, *, merging: bool) -> None:
         """Encode, on up to `width` cores, what does not depend on the stored shard."""
         chosen = [tile for tile in self._tiles if not merging or self._covers(tile)]
-        each = threads.compute_on_pool if self.array.store.remote else threads.compute_each
+        many_callers = self.array.store.at_once(self.array.options) > 1
+        each = threads.compute_on_pool if many_callers else threads.compute_each
         if chosen:
             each(lambda tile: self._ready.update({tile: self._encode(tile, {})}), chosen, width)
 

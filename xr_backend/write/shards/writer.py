@@ -15,7 +15,6 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import download, is_on_device
 from xr_backend.memory.prototype import NUMPY, Prototype
 from xr_backend.read.plan import Plan, Tile
-from xr_backend.runtime import threads
 from xr_backend.write.shards import patch
 from xr_backend.write.shards.patch import FromValues, Pack, Patch
 
@@ -68,7 +67,7 @@ def each_patch(deliver: Callable[[P, int], object], patches: Sequence[P], width:
     """Call `deliver` with each patch of one store, and the cores that it may use of `width`."""
     if not patches:
         return
-    store, remote = patches[0].array.store, patches[0].array.options.remote
+    store, options = patches[0].array.store, patches[0].array.options
     sizes = [
         each.wanted.count * math.prod(each.wanted.chunk_shape) * each.array.meta.dtype.itemsize
         for each in patches
@@ -78,15 +77,12 @@ def each_patch(deliver: Callable[[P, int], object], patches: Sequence[P], width:
     def one(numbered: tuple[int, P]) -> None:
         number, each = numbered
         # A thread keeps a shard to itself until there are too few left to go round.
-        shared = store.remote or len(patches) - number <= width
+        shared = store.at_once(options) > 1 or len(patches) - number <= width
         with each.array.location(each.key):
             deliver(each, width if shared else 1)
         each.forget()
 
-    if store.remote:
-        fitting = max(1, remote.memory_bytes // max(1, *sizes))
-        threads.wait_each(one, enumerate(patches), min(len(patches), remote.concurrency, fitting))
-    elif store.flushes:  # more encode while some wait for the disk
-        threads.wait_each(one, enumerate(patches), min(len(patches), 2 * width))
-    else:
-        threads.compute_each(one, enumerate(patches), min(len(patches), width))
+    count, size = len(patches), max(sizes)
+    store.for_each(
+        one, enumerate(patches), options, width, count=count, item_bytes=size, putting=True
+    )
