@@ -41,6 +41,18 @@ def test_any_mix_of_frames_decodes(size, data):
     assert decode(pieces, size) == b"".join(raws)
 
 
+@given(st.sampled_from([2, 256, 4608, 300_000]), st.sampled_from([0, 0, 0, -1, 1]), st.data())
+def test_single_frames_are_those_that_the_library_reads_as_one(size, extra, data):
+    pieces = [piece for _, piece in data.draw(st.lists(frames(size), min_size=1, max_size=5))]
+    pieces[-1] = (pieces[-1] + b"\0")[: len(pieces[-1]) + extra]
+
+    def is_single(piece):
+        reader = zstandard.ZstdDecompressor().decompressobj()
+        return len(reader.decompress(piece)) == size and reader.eof and not reader.unused_data
+
+    assert zstd.are_single_frames(pieces, size) == all(map(is_single, pieces))
+
+
 def test_small_chunks_take_one_call(monkeypatch):
     calls, fill = [], zstd._fill
     monkeypatch.setattr(zstd, "_fill", lambda *args: calls.append(fill(*args)))

@@ -51,7 +51,7 @@ def test_reads_that_are_cut_up_as_large_ones_are(tmp_path, seed, monkeypatch):
         "read.loop._THREADED_BYTES": 0,
         "runtime.scratch._HUGE_PAGE": 64,
         "read.fetch.objects._LOCAL_BATCH_BYTES": 300,
-        "read.host.sinks._TILE_BYTES": 500,
+        "read.host.sink._TILE_BYTES": 500,
         "read.host.stacks._SLAB_BYTES": 8 * (1 + seed % 25),
     }
     for name, size in sizes.items():

@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from tests import cases
-from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.read.host.decoder import HostDecoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
 BLOCK = 4096

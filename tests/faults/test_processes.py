@@ -29,7 +29,7 @@ from tests.faults.conftest import (
 )
 from xr_backend.indexing.selection import Selection
 from xr_backend.read import loop
-from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.runtime import cache, tally, threads
 from xr_backend.runtime.pool import Pool
 

@@ -50,6 +50,25 @@ def test_the_chunks_of_a_read_are_decoded_in_one_call(tmp_path, calls, chain, sh
     assert calls == [4]
 
 
+@pytest.mark.parametrize("joined", [0, 2**20])
+def test_frames_are_aligned_as_nvcomp_asks(cupy, tmp_path, monkeypatch, joined):
+    addresses, decompress = [], nvcomp.Decompressor.decompress
+
+    class Strict(nvcomp.Decompressor):
+        def __init__(self, name):
+            super().__init__(name)
+            self.input_alignment = 16
+
+        def decompress(self, turn, entries, failed):
+            addresses.extend(entries[:, 0].tolist())
+            decompress(self, turn, entries, failed)
+
+    monkeypatch.setattr("xr_backend.read.cuda.decompress.Decompressor", Strict)
+    monkeypatch.setattr("xr_backend.read.cuda.decompress._JOINED_BYTES", joined)
+    np.testing.assert_array_equal(stored(tmp_path, ZstdCodec(), shards=(4000,))[:].get(), VALUES)
+    assert [address % 16 for address in addresses] == [0] * 4
+
+
 @pytest.mark.parametrize(
     ("codec", "chunk", "on_device"),
     [

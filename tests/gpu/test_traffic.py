@@ -88,10 +88,10 @@ def test_a_read_waits_for_the_last_user_of_its_memory(
         assert_same_bits(second.get(), packed[1][16:])
 
 
-def tiles_of(path, key, take, **keywords):
+def tiles_of(path, key, take, whole=False, **keywords):
     source = unwrapped(open_field(path, **keywords).variable._data).source
     selection = outer_selection(source.shape, key)
-    read_tiles(source, Plan.of(source.array.meta, selection.groups), take, 1)
+    read_tiles(source, Plan.of(source.array.meta, selection.groups), take, 1, whole=whole)
 
 
 def test_the_host_decodes_on_while_an_upload_is_under_way(cupy, emulator, packed, small_batches):
@@ -107,14 +107,14 @@ def test_the_host_decodes_on_while_an_upload_is_under_way(cupy, emulator, packed
     assert all(event.done for event in events)
 
 
-def test_tiles_can_be_had_one_by_one(packed, where):
-    key, tiles = np.s_[5:20, ::-3, [100, 3, 4, 70]], []
-    tiles_of(packed[0], key, lambda v: tiles.append((v.tile, v.unpacked())), decompress=where)
-    joined = np.zeros_like(packed[1][key], order="C")
-    for tile, block in tiles:
-        joined[np.ix_(*tile.target)] = block.get()
-    assert len(tiles) == 6
-    assert_same_bits(joined, packed[1][key])
+def test_tiles_can_be_had_whole(packed, where):
+    stacks = []
+    tiles_of(
+        packed[0], np.s_[5, 40, 3:70], lambda v: stacks.append(v.stack()), True, decompress=where
+    )
+    assert [stack.shape for stack in stacks] == [(2, 4, 32, 32), (1, 4, 32, 32)]
+    chunks = [chunk for stack in stacks for chunk in stack.get()]
+    assert_same_bits(np.concatenate(chunks, axis=2), packed[1][4:8, 32:, :96])
 
 
 @pytest.mark.parametrize("limit", [0, 2**17, 2**30])

@@ -15,7 +15,7 @@ from tests.gpu.prototypes import RemoteBlocks, TaggedBlocks
 from tests.masks.oracle import assert_agrees, check
 from xr_backend.masks.device import kernel_source
 from xr_backend.masks.footprint import Footprint
-from xr_backend.read.host.sinks import BlockSink
+from xr_backend.read.host.sink import BlockSink
 
 pytestmark = pytest.mark.filterwarnings("ignore:The specified chunks separate")
 

@@ -1,9 +1,9 @@
-"""The read loop with a sink that keeps nothing but what is damaged or absent."""
+"""A read that keeps nothing but what is damaged or absent."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
 from itertools import product
 
@@ -18,20 +18,19 @@ from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import XrBackendError
 from xr_backend.indexing.selection import Selection
-from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.read.host.decoder import decode_tile
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
-from xr_backend.read.stages import Decoded, Pieces
+from xr_backend.read.stages import Decoder, Pieces
 
 _TILE_BYTES = 2**21
 
 
-class ShardCheck:
-    """Decodes all of one stored object. It is both the decoder and the sink of that read."""
+class ShardCheck(Decoder):
+    """Decodes all of one stored object. It has no sink, and keeps only its findings."""
 
     def __init__(self, array: StoredArray, cell: tuple[int, ...]) -> None:
         self._array, self._cell, self._key = array, cell, array.key(cell)
-        self._host = HostDecoder(array.meta)
         self._region = tuple(
             slice(grid.start(n), min(grid.start(n) + grid.size(n), length))
             for grid, n, length in zip(array.meta.shards, cell, array.meta.shape, strict=True)
@@ -48,7 +47,7 @@ class ShardCheck:
         wanted = Selection.outer([range(along.start, along.stop) for along in self._region])
         forget_index(array, self._cell)
         try:
-            read(array, Plan.of(array.meta, wanted.groups), self, self, width=width)
+            read(array, Plan.of(array.meta, wanted.groups), self, width=width)
         except XrBackendError as error:
             if array.store.is_outage(error):
                 raise
@@ -60,25 +59,22 @@ class ShardCheck:
         else:
             self.missing = [Finding(path, self._key, self._region, "All of it is absent.")]
 
-    def decode(self, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None) -> Decoded:
-        """A tile that fails is decoded chunk by chunk, which leaves nothing for `take`."""
+    def decode(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
+        """A tile that fails is decoded chunk by chunk."""
+        meta = self._array.meta
         self._any_present |= any(piece is not None for piece in pieces)
         if len(pieces) > 1:
             with suppress(XrBackendError):
-                return self._host.decode(tile, pieces, None)
+                return self._note(tile, decode_tile(meta, tile, pieces).holes)
         for chunk, piece in zip(tile.cut(1), pieces, strict=True):
             try:
-                self.take(chunk, self._host.decode(chunk, [piece], None))
+                self._note(chunk, decode_tile(meta, chunk, [piece]).holes)
             except XrBackendError as error:
                 error.key = self._key
                 self.damaged.append(finding_of(error, self._array.path, self._place(chunk, 0)))
-        return Decoded(None)
 
-    def landing(self, tile: Tile) -> None:
-        return None
-
-    def take(self, tile: Tile, decoded: Decoded) -> None:
-        if (holes := decoded.holes) is None:
+    def _note(self, tile: Tile, holes: NDArray[np.bool_] | None) -> None:
+        if holes is None:
             return
         if holes.size <= tile.count:  # lazily, since an absent object is listed as one
             absent = np.broadcast_to(holes.reshape(-1), tile.count)

@@ -14,7 +14,7 @@ from xr_backend.codecs.base import Bytes, BytesCodec, Configuration, Size, corru
 
 _MAGIC, _SKIPPABLE = 0xFD2FB528, 0x184D2A5
 _JOINED_BYTES = 2**15  # for larger chunks, the copy costs more than the calls that it saves
-_STEP = 2**22
+_STEP, _LARGEST_BLOCK = 2**22, 2**17
 _number = int.from_bytes
 
 
@@ -97,16 +97,39 @@ def content_size(data: Bytes) -> int | None:
             continue
         if magic != _MAGIC:
             raise corrupt("A chunk is not zstd data.")
-        at, declared, trailer = _header(data, at)
+        at, declared = _frame(data, at)
         total, known = total + (declared or 0), known and declared is not None
-        block = 0
-        while not block & 1 and at <= end:  # each is a last-block bit, a type and a size
-            block = _number(data[at : at + 3], "little")
-            at += 4 if block & 6 == 2 else 3 + (block >> 3)
-        at += trailer
     if at != end or not end:
         raise corrupt("A zstd chunk is cut short, or has bytes after its end.")
     return total if known else None
+
+
+def are_single_frames(pieces: Sequence[Bytes], size: int) -> bool:
+    """Whether each is just one frame, which needs no dictionary and may hold `size` bytes."""
+    if size <= _JOINED_BYTES and len(pieces) > 2:
+        pieces = [pieces[0], *_unusual(b"".join(pieces), list(map(len, pieces)))]
+    return all(
+        _starts_frame(piece)
+        and not piece[4] & 0b1011  # a reserved bit, and the width of a dictionary's number
+        and _frame(piece, 0) in ((len(piece), size), (len(piece), None))
+        for piece in pieces
+    )
+
+
+def _starts_frame(data: Bytes) -> bool:
+    return len(data) >= 8 and _number(data[:4], "little") == _MAGIC
+
+
+def _frame(data: Bytes, at: int) -> tuple[int, int | None]:
+    """Where the frame that starts here ends, and the size that it declares."""
+    at, declared, trailer = _header(data, at)
+    block, end = 0, len(data)
+    while not block & 1 and at <= end:  # each is a last-block bit, a type and a size
+        block = _number(data[at : at + 3], "little")
+        if block & 6 == 6 or block >> 3 > _LARGEST_BLOCK:
+            raise corrupt("A zstd chunk has a block that the format does not allow.")
+        at += 4 if block & 6 == 2 else 3 + (block >> 3)
+    return at + trailer, declared
 
 
 def _header(data: Bytes, at: int) -> tuple[int, int | None, int]:
@@ -121,20 +144,26 @@ def _header(data: Bytes, at: int) -> tuple[int, int | None, int]:
 
 def all_hold(joined: bytes, lengths: list[int], size: int) -> bool:
     """Whether each piece is whole frames that declare `size` bytes, which decoding enforces."""
-    first = joined[: lengths[0]]
-    if content_size(first) != size:
+    if content_size(first := joined[: lengths[0]]) != size or _header(first, 0)[1] != size:
         return False
-    head, declared, trailer = _header(first, 0)
-    if declared != size or _number(first[:4], "little") != _MAGIC or min(lengths) < head + 3:
-        return False
-    # Most pieces have the first one's header and then one last block, raw or compressed, that
-    # ends where they do. Two comparisons prove all that.
+    return all(content_size(piece) == size for piece in _unusual(joined, lengths))
+
+
+def _unusual(joined: bytes, lengths: list[int]) -> list[bytes]:
+    """The pieces that need a closer look.
+
+    Most have the first one's header and then one last block, raw or compressed, that ends where
+    they do. Two comparisons prove all that.
+    """
     counts = np.array(lengths)
-    starts = counts.cumsum() - counts
-    layout = np.dtype([("header", f"V{head}"), ("low", "<u2"), ("high", "u1")])
-    found = np.ndarray(len(joined) - head - 2, layout, joined, strides=1)[starts]
-    block = found["low"] | found["high"].astype(np.intp) << 16 | 4
-    usual = block == (counts - head - 3 - trailer) << 3 | 5
-    usual &= found["header"] == found["header"][0]
+    starts, usual = counts.cumsum() - counts, np.zeros(len(counts), bool)
+    if _starts_frame(first := joined[: lengths[0]]):
+        head, _, trailer = _header(first, 0)
+        if head + 3 <= counts.min() and counts.max() <= _LARGEST_BLOCK:
+            layout = np.dtype([("header", f"V{head}"), ("low", "<u2"), ("high", "u1")])
+            found = np.ndarray(len(joined) - head - 2, layout, joined, strides=1)[starts]
+            block = found["low"] | found["high"].astype(np.intp) << 16 | 4
+            usual = block == (counts - head - 3 - trailer) << 3 | 5
+            usual &= found["header"] == found["header"][0]
     others = zip(starts[~usual].tolist(), counts[~usual].tolist(), strict=True)
-    return all(content_size(joined[start : start + count]) == size for start, count in others)
+    return [joined[start : start + count] for start, count in others]

@@ -17,7 +17,7 @@ from xr_backend.masks.frames import Frames
 from xr_backend.masks.totals import Totals
 from xr_backend.memory.cuda import allocating, is_on_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype
-from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
 from xr_backend.read.source import Source
@@ -69,17 +69,22 @@ class Reduction:
         array, prototype = source.array, source.prototype
         if isinstance(prototype, CuPyPrototype):
             from xr_backend.masks.device import DeviceTotals
-            from xr_backend.read.cuda.chunks import read_chunks
-            from xr_backend.read.cuda.read import runs_on_device
+            from xr_backend.read.cuda.read import read_tiles, runs_on_device
 
             if runs_on_device(source):
                 shape = frames.total, footprint.regions
                 with allocating(prototype.device, shape, np.dtype(float)):
                     sums = DeviceTotals(footprint, frames.total, self.depth)
-                    read_chunks(source, plan, lambda *stack: sums.add(*turn(*stack)), width)
+                    read_tiles(
+                        source,
+                        plan,
+                        lambda v: sums.add(*turn(v.tile, v.stack())),
+                        width,
+                        whole=True,
+                    )
                     return sums.result(frames.numbers)
         totals = Totals(footprint, frames.total, self.depth)
-        read(array, plan, HostDecoder(array.meta), _TotalsSink(source, totals, turn), width=width)
+        read(array, plan, HostDecoder(array, _TotalsSink(source, totals, turn)), width=width)
         result = totals.result(frames.numbers)
         return prototype.from_host(result) if isinstance(prototype, CuPyPrototype) else result
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -16,20 +18,32 @@ Pieces = list[memoryview | None]
 class Decoded(NamedTuple):
     """A tile's stack of raw values, valid until its thread decodes the next."""
 
-    values: Any  # in any layout and byte order; absent chunks hold the fill value
+    values: NDArray[Any]  # in any layout and byte order; absent chunks hold the fill value
     holes: NDArray[np.bool_] | None = None  # where they are, broadcastable to `values`
 
 
-class Decoder(Protocol):
-    def decode(self, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None) -> Decoded:
-        """Decode the pieces; into `landing`, if that is given and the decoder can."""
-
-
-class Sink(Protocol):
-    """Takes each tile of a read once, from any thread and in any order."""
+class Decoder(ABC):
+    """Takes each tile's stored chunks once, from any thread, and gives their values to its sink."""
 
     tile_items: int
     """How many values a tile should hold. One that is a single chunk may hold more."""
+
+    @abstractmethod
+    def decode(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
+        """The pieces, of this version of their object, are valid only until this returns."""
+
+    def recall(self, tile: Tile, version: Hashable) -> bool:
+        """Deal with a tile of one chunk from `chunk_cache`, if it is there."""
+        return False
+
+    def flush(self) -> None:  # noqa: B027 - most have nothing to do
+        """Called last, in the read's own thread. By then the sink must have every tile."""
+
+
+class Sink(Protocol):
+    """Takes the values of each tile once, on the host, from any thread and in any order."""
+
+    tile_items: int
 
     def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
         """Where the tile's raw stack belongs just as it is, if anywhere."""

@@ -10,8 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.memory import pinned
-from xr_backend.memory.lane import Lane
-from xr_backend.read.cuda.values import Take
 
 ALIGNMENT = 16  # that of the widest value, and more than nvCOMP asks for
 
@@ -34,11 +32,10 @@ class Batch:
         return start, self.buffer[start : self.used]
 
 
-class BatchingSink(ABC):
-    """A sink whose threads fill batches. One is a thread's own from `_borrow` to `_give_back`."""
+class Batching(ABC):
+    """A read's threads fill batches. One is a thread's own from `_borrow` to `_give_back`."""
 
-    def __init__(self, lane: Lane, take: Take, capacity: int, max_weight: int) -> None:
-        self._lane, self._take = lane, take
+    def __init__(self, capacity: int, max_weight: int) -> None:
         self._capacity, self._max_weight = capacity, max_weight
         self._idle: deque[Batch] = deque()
 
@@ -64,4 +61,4 @@ class BatchingSink(ABC):
 
     @abstractmethod
     def _send(self, batch: Batch) -> None:
-        """Queue the batch's upload on the lane, and hand on each of its tiles."""
+        """Queue the batch's upload, and give the sink each of its tiles."""

@@ -1,8 +1,9 @@
-"""The sink for chunks that are still compressed: nvCOMP decodes them, a batch at a time."""
+"""The decoder that uploads chunks still compressed, for nvCOMP to decode a batch at a time."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,18 +12,19 @@ from numpy.typing import NDArray
 from xr_backend.errors import CorruptDataError
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.memory.lane import Lane, Turn
-from xr_backend.read.cuda.batches import Batch, BatchingSink, aligned
-from xr_backend.read.cuda.frames import Frames, Framing
+from xr_backend.read.cuda.batches import Batch, Batching, aligned
+from xr_backend.read.cuda.framing import Framing
 from xr_backend.read.cuda.nvcomp import Decompressor
 from xr_backend.read.cuda.place import Rule, place
-from xr_backend.read.cuda.upload import UploadSink
-from xr_backend.read.cuda.values import Take, Values, dense_box, stack_box
+from xr_backend.read.cuda.values import DeviceSink, Values, dense_box
+from xr_backend.read.host.decoder import HostDecoder, absent_of
 from xr_backend.read.plan import Tile
 from xr_backend.read.source import Source
-from xr_backend.read.stages import Decoded
+from xr_backend.read.stages import Decoder, Pieces
 from xr_backend.runtime import tally
 
 BATCH_BYTES = 64 * 2**20  # once decoded; zstd needs three times as much again in scratch
+_JOINED_BYTES = 2**14  # larger frames are copied without the GIL
 
 
 class _Staged(NamedTuple):
@@ -33,44 +35,45 @@ class _Staged(NamedTuple):
     holes: NDArray[np.bool_] | None
 
 
-class DecompressSink(BatchingSink):
-    """Takes `Frames`, and leaves to an `UploadSink` the tiles that the host had to decode."""
+class NvcompDecoder(Batching, Decoder):
+    """Leaves to the `host`'s decoder any tile that has an unusual chunk."""
 
     def __init__(
         self,
         source: Source,
         framing: Framing,
         lane: Lane,
-        take: Take,
+        sink: DeviceSink,
         nbytes: int,
+        host: HostDecoder,
     ) -> None:
-        super().__init__(lane, take, min(BATCH_BYTES // 2, 2 * nbytes), BATCH_BYTES)
+        super().__init__(min(BATCH_BYTES // 2, 2 * nbytes), BATCH_BYTES)
         self._source, self._array, self._framing = source, source.array, framing
+        self._lane, self._sink, self._host = lane, sink, host
         self._nvcomp = Decompressor(framing.format)
-        self._host = UploadSink(source, lane, take, nbytes)
         self.tile_items = max(1, BATCH_BYTES // framing.dtype.itemsize)
 
-    def landing(self, tile: Tile) -> None:
-        return None
-
-    def take(self, tile: Tile, decoded: Decoded) -> None:
-        if not isinstance(decoded.values, Frames):
-            return self._host.take(tile, decoded)
-        frames = decoded.values.present
+    def decode(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
         chunk_bytes = math.prod(tile.chunk_shape) * self._framing.dtype.itemsize
+        frames = self._framing.frames([p for p in pieces if p is not None], chunk_bytes)
+        if frames is None:
+            return self._host.decode(tile, pieces, version)
+        holes = absent_of(tile, pieces) if len(frames) < len(pieces) else None
+        self._host.holes.see(tile, holes)
+        numbers = np.arange(len(pieces)) if holes is None else np.flatnonzero(~holes)
         stride = aligned(chunk_bytes, self._nvcomp.output_alignment)
-        spaces = [aligned(len(frame), self._nvcomp.input_alignment) for frame in frames.values()]
-        size, weight = sum(spaces), aligned(tile.count * stride)
+        sizes = np.fromiter(map(len, frames), np.int64, len(frames))
+        spaces = sizes + -sizes % self._nvcomp.input_alignment
+        size, weight = int(spaces.sum()), aligned(tile.count * stride)
 
         batch = self._borrow(size, weight)
-        start, memory, entries = batch.weight, batch.buffer.data, []
-        at, _ = batch.reserve(size, weight)
-        for (number, frame), space in zip(frames.items(), spaces, strict=True):
-            memory[at : at + len(frame)] = frame
-            entries.append((at, len(frame), start + number * stride, chunk_bytes))
-            at += space
-        table = np.array(entries, np.int64).reshape(-1, 4)
-        batch.items.append(_Staged(tile, stride, table, start, decoded.holes))
+        start = batch.weight
+        at, room = batch.reserve(size, weight)
+        _join(frames, spaces - sizes, room)
+        entries = np.empty((len(frames), 4), np.int64)
+        entries[:, 0], entries[:, 1] = at + spaces.cumsum() - spaces, sizes
+        entries[:, 2], entries[:, 3] = start + numbers * stride, chunk_bytes
+        batch.items.append(_Staged(tile, stride, entries, start, holes))
         self._give_back(batch)
 
     def flush(self) -> None:
@@ -88,8 +91,8 @@ class DecompressSink(BatchingSink):
             self._decompress(turn, batch.items, frames, stacks)
             for tile, stride, _, start, holes in batch.items:
                 strides = stride, *self._framing.strides(tile.chunk_shape)
-                box = stack_box(tile, stacks.data.ptr + start, strides)
-                self._take(Values(tile, self._source, box, dtype, holes))
+                address = stacks.data.ptr + start
+                self._sink(Values(tile, self._source, address, strides, dtype, holes))
 
     def _decompress(self, turn: Turn, items: list[_Staged], frames: Any, stacks: Any) -> None:
         entries = np.concatenate([item.entries for item in items])
@@ -106,3 +109,14 @@ class DecompressSink(BatchingSink):
         if len(entries):
             self._nvcomp.decompress(turn, entries, failed)
             tally.add(chunks_decoded=len(entries))
+
+
+def _join(frames: list[Any], gaps: NDArray[np.int64], room: NDArray[np.uint8]) -> None:
+    """Copy the frames into `room`, with a gap of so many bytes after each."""
+    if gaps.any():
+        pairs = zip(frames, map(bytes, gaps.tolist()), strict=True)
+        frames = [part for pair in pairs for part in pair]
+    if len(room) <= _JOINED_BYTES * len(frames):
+        room.data[:] = b"".join(frames)
+    else:
+        np.concatenate([np.frombuffer(frame, np.uint8) for frame in frames], out=room)

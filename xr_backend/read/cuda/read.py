@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 from xr_backend.indexing.selection import Selection
@@ -13,16 +12,16 @@ from xr_backend.memory.cuda import upload as upload_values
 from xr_backend.memory.lane import Lane
 from xr_backend.memory.prototype import fetch_allocator
 from xr_backend.read.cuda import upload
-from xr_backend.read.cuda.decompress import DecompressSink
-from xr_backend.read.cuda.frames import FrameDecoder, Framing, Undecodable, framing_of
+from xr_backend.read.cuda.decompress import NvcompDecoder
+from xr_backend.read.cuda.framing import Framing, Undecodable, framing_of
 from xr_backend.read.cuda.place import Box, Rule, Walk, place, rule_of
-from xr_backend.read.cuda.values import Take, convert, dense_box
-from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.read.cuda.values import DeviceSink, convert, dense_box
+from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.host.read import place_values, read_on_host
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
-from xr_backend.read.stages import Decoder, Sink
+from xr_backend.read.stages import Decoder
 
 _said: dict[tuple[Any, ...], object] = {}
 
@@ -48,28 +47,21 @@ def runs_on_device(source: Source) -> bool:
 
 
 def read_tiles(
-    source: Source, plan: Plan, take: Take, width: int, wrap: Callable[[Sink], Sink] = lambda s: s
+    source: Source, plan: Plan, sink: DeviceSink, width: int, *, whole: bool = False
 ) -> None:
-    """Bring each tile of the plan to the current device, and give `take` its `Values`.
+    """Bring each tile of the plan to the current device: what is wanted, or the `whole` of it.
 
-    `take` is called one tile at a time, from any thread, with a copy stream current. What it
-    queues there follows the work on the caller's stream, and is done when this returns. `wrap`
-    may put a sink of its own before the one that uploads.
+    What the sink queues follows the work on the caller's stream, and is done when this returns.
     """
     array = source.array
     nbytes = plan.decoded_items * array.meta.dtype.itemsize
-    decoder: Decoder
-    sink: upload.UploadSink | DecompressSink
     with Lane() as lane:
+        uploader = upload.Uploader(source, lane, sink, nbytes, whole)
+        decoder: Decoder = (host := HostDecoder(array, uploader))
         if framing := _framing(source):
-            decoder = FrameDecoder(array.meta, framing)
-            sink = DecompressSink(source, framing, lane, take, nbytes)
-        else:
-            decoder = HostDecoder(array.meta)
-            sink = upload.UploadSink(source, lane, take, nbytes)
-        allocate = fetch_allocator(source.prototype)
-        read(array, plan, decoder, wrap(sink), width=width, allocate=allocate)
-        sink.flush()
+            decoder = NvcompDecoder(source, framing, lane, sink, nbytes, host)
+        read(array, plan, decoder, width=width, allocate=fetch_allocator(source.prototype))
+        uploader.flush()
 
 
 def _fill_result(source: Source, selection: Selection, width: int, result: Any) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,35 +20,44 @@ from xr_backend.read.source import Source
 
 @dataclass(frozen=True)
 class Values:
-    """What is wanted of a tile. Valid only during the call that is given it."""
+    """A tile's raw values. Valid only during the call that is given them."""
 
     tile: Tile
     source: Source
-    box: Box
-    dtype: np.dtype  # of what is in the box
-    holes: NDArray[np.bool_] | None  # broadcastable to the tile's stack
+    address: int
+    strides: Sequence[int] | None  # of its whole stack; None if only the wanted values are there
+    dtype: np.dtype  # in the byte order that they have
+    holes: NDArray[np.bool_] | None  # broadcastable to the stack
 
     def put(self, flat: Any) -> None:
-        """Unpack them into their places in a flat block."""
-        self._place(Box.of(flat, self.tile.target))
+        """Transform the wanted values into their places in a flat block."""
+        tile = self.tile
+        if self.strides is None:
+            raw = dense_box(self.address, wanted_shape(tile), self.dtype.itemsize)
+        else:
+            raw = _wanted_box(tile, self.address, self.strides)
+        self._place(raw, Box.of(flat, tile.target), partial(_wanted_box, tile))
 
-    def unpacked(self) -> Any:
-        """Them alone, unpacked, as a CuPy array with an axis for each of the tile's runs."""
-        block = load_cupy().empty(wanted_shape(self.tile), self.source.dtype)
-        self._place(Box.of(block))
-        return block
+    def stack(self) -> Any:
+        """All of the tile's chunks, transformed, as a CuPy array. The read must be `whole`."""
+        assert self.strides is not None
+        shape = self.tile.count, *self.tile.chunk_shape
+        stack, box = load_cupy().empty(shape, self.source.dtype), partial(_strided_box, shape)
+        self._place(box(self.address, self.strides), Box.of(stack), box)
+        return stack
 
-    def _place(self, target: Box) -> None:
-        convert(self.box, target, self.source, self.dtype)
+    def _place(self, raw: Box, target: Box, box: Callable[[int, Sequence[int]], Box]) -> None:
+        """`box` finds the values that `raw` holds in any stack, given its address and strides."""
+        convert(raw, target, self.source, self.dtype)
         if self.holes is not None and (blank := self.source.blank) is not None:
-            rule = Rule.filling(np.array(blank, self.source.dtype), masked=True)
             holes, tile = np.asarray(self.holes, order="C"), self.tile
             strides = np.broadcast_to(holes, (tile.count, *tile.chunk_shape)).strides
-            mask = send(holes)
-            place(stack_box(tile, mask.data.ptr, strides), target, rule)
+            mask, rule = send(holes), Rule.filling(np.array(blank, self.source.dtype), masked=True)
+            place(box(mask.data.ptr, strides), target, rule)
 
 
-Take = Callable[[Values], None]
+DeviceSink = Callable[[Values], None]
+"""Takes each tile once, from any thread, and queues its work on the stream that is current."""
 
 
 def convert(raw: Box, target: Box, source: Source, stored: np.dtype) -> None:
@@ -66,10 +76,14 @@ def dense_strides(shape: Sequence[int], itemsize: int) -> list[int]:
 
 
 def dense_box(address: int, shape: Sequence[int], itemsize: int) -> Box:
-    return Box(address, list(map(Walk, map(range, shape), dense_strides(shape, itemsize))))
+    return _strided_box(shape, address, dense_strides(shape, itemsize))
 
 
-def stack_box(tile: Tile, address: int, strides: Sequence[int]) -> Box:
+def _strided_box(shape: Sequence[int], address: int, strides: Sequence[int]) -> Box:
+    return Box(address, list(map(Walk, map(range, shape), strides)))
+
+
+def _wanted_box(tile: Tile, address: int, strides: Sequence[int]) -> Box:
     """The wanted values within the tile's stack, which has these strides."""
     walks = []
     chunk_strides = dense_strides([run.length for run in tile.runs], strides[0])

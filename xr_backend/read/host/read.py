@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.prototype import fetch_allocator
-from xr_backend.read.host.decoders import HostDecoder
-from xr_backend.read.host.sinks import BlockSink
+from xr_backend.read.host.decoder import HostDecoder
+from xr_backend.read.host.sink import BlockSink
 from xr_backend.read.host.transform import finish, unpack
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan
@@ -57,7 +57,7 @@ def place_values(
     array = source.array
     plan, sink = Plan.of(array.meta, selection.groups), BlockSink(array, flat, transform)
     allocate = fetch_allocator(source.prototype)
-    read(array, plan, HostDecoder(array.meta), sink, width=width, allocate=allocate)
+    read(array, plan, HostDecoder(array, sink), width=width, allocate=allocate)
     return sink.holes()
 
 

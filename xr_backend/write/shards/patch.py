@@ -18,7 +18,7 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import CorruptDataError
 from xr_backend.indexing import positions as pos
 from xr_backend.read.host import stacks
-from xr_backend.read.host.decoders import HostDecoder
+from xr_backend.read.host.decoder import decode_tile
 from xr_backend.read.plan import Tile
 from xr_backend.runtime import threads
 from xr_backend.write.shards import shard, tiles
@@ -102,7 +102,7 @@ class Patch(ABC):
         along = zip(self._numbers(tile), skipped, strict=True)
         pieces = (None if skip else chunks.get(number) for number, skip in along)
         views = [None if piece is None else memoryview(piece) for piece in pieces]
-        return HostDecoder(self.array.meta).decode(tile, views, None).values
+        return decode_tile(self.array.meta, tile, views).values
 
     def _numbers(self, tile: Tile) -> list[int]:
         return tile.numbers(self._counts).tolist()

@@ -8,8 +8,8 @@ import numpy as np
 
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.read.plan import Tile
-from xr_backend.read.stages import Decoded, Sink
-from xr_backend.runtime import cache, threads
+from xr_backend.read.stages import Decoded
+from xr_backend.runtime import cache
 
 
 def keep(array: StoredArray, tile: Tile, version: Hashable, decoded: Decoded) -> None:
@@ -20,12 +20,9 @@ def keep(array: StoredArray, tile: Tile, version: Hashable, decoded: Decoded) ->
         cache.CHUNKS.put(_key(array, tile, version), kept, _weight(kept), array.options.chunk_cache)
 
 
-def recall(array: StoredArray, sink: Sink, tile: Tile, version: Hashable) -> bool:
-    """Give the sink a tile of one chunk, if it is remembered."""
-    threads.check_interrupt()
-    if (values := cache.CHUNKS.get(_key(array, tile, version))) is not None:
-        sink.take(tile, Decoded(values))
-    return values is not None
+def recall(array: StoredArray, tile: Tile, version: Hashable) -> Decoded | None:
+    values = cache.CHUNKS.get(_key(array, tile, version))
+    return None if values is None else Decoded(values)
 
 
 def _key(array: StoredArray, tile: Tile, version: Hashable) -> Hashable:
@@ -40,7 +37,7 @@ def _key(array: StoredArray, tile: Tile, version: Hashable) -> Hashable:
 def _can_keep(decoded: Decoded) -> bool:
     """Not objects that can be changed, since a result would share them with the cache."""
     values = decoded.values
-    if decoded.holes is not None or not isinstance(values, np.ndarray):
+    if decoded.holes is not None:
         return False
     return values.dtype != object or set(map(type, values.flat)) <= {str, bytes}
 

@@ -1,4 +1,4 @@
-"""`missing_chunks="warn"` and `"raise"`, as a sink that goes before any other."""
+"""`missing_chunks="warn"` and `"raise"`."""
 
 from __future__ import annotations
 
@@ -12,26 +12,20 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import MissingChunkError
 from xr_backend.read.host import stacks
 from xr_backend.read.plan import Tile
-from xr_backend.read.stages import Decoded, Sink
 
 
 class HoleWatch:
     """Objects to absent chunks, if any of their values is wanted."""
 
-    def __init__(self, array: StoredArray, sink: Sink) -> None:
-        self._array, self._sink = array, sink
-        self.tile_items = sink.tile_items
+    def __init__(self, array: StoredArray) -> None:
+        self._array, self._policy = array, array.options.missing_chunks
         self._cells: set[tuple[int, ...]] = set()
 
-    def landing(self, tile: Tile) -> NDArray[np.uint8] | None:
-        return self._sink.landing(tile)
-
-    def take(self, tile: Tile, decoded: Decoded) -> None:
-        if decoded.holes is not None and _any_wanted(tile, decoded.holes):
-            if self._array.options.missing_chunks == "raise":
+    def see(self, tile: Tile, holes: NDArray[np.bool_] | None) -> None:
+        if holes is not None and self._policy in ("warn", "raise") and _any_wanted(tile, holes):
+            if self._policy == "raise":
                 raise self._error(tile.cell)
             self._cells.add(tile.cell)
-        self._sink.take(tile, decoded)
 
     def warn(self) -> None:
         """Once for a read, from its own thread: there, a cluster's worker can tell its client."""
