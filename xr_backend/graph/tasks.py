@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
@@ -17,7 +17,7 @@ from xr_backend.graph.segments import Segment
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Index, Selection, unflatten
-from xr_backend.memory.cuda import is_on_device
+from xr_backend.memory.cuda import device_of
 from xr_backend.memory.prototype import BuiltinPrototype, Prototype
 from xr_backend.read.blocks import read_block
 from xr_backend.read.fetch.stage import Prefetched, StoredChunks
@@ -115,24 +115,20 @@ class Gather:
         for n, (block, pieces) in enumerate(zip(blocks, product(*self.pieces), strict=True)):
             which = [to for to, _ in pieces]
             inside = [range(len(to)) if n in self.picked else start for to, start in pieces]
-            with _device_of(block):
+            with device_of(block):
                 if len(blocks) == 1:
                     flat = _take(block, inside)
                 else:
                     empty = fresh if type(block) is np.ndarray else type(block)
                     flat = empty(shape, block.dtype) if flat is None else flat
                     pos.put(flat, which, pos.take(block, inside))
-        with _device_of(flat):
+        with device_of(flat):
             return unflatten(flat, self.dims, self.shape)
 
 
 def _take(block: Any, index: Sequence[Positions]) -> Any:
     """As `pos.take`, but a small part is a copy: a view would keep the whole block alive."""
-    with _device_of(block):
+    with device_of(block):
         part = pos.take(block, index)
         is_view = pos.gives_view(index)
         return part.copy() if is_view and 2 * part.size <= block.size else part
-
-
-def _device_of(block: Any) -> Any:
-    return block.device if is_on_device(block) else nullcontext()

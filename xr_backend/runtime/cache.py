@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
+
+from xr_backend.runtime.forks import in_child
 
 INDEX_BYTES = 64 * 2**20
 _OVERHEAD = 512  # an entry's key and bookkeeping, so that tiny entries are bounded too
@@ -17,8 +18,7 @@ class Cache:
 
     def __init__(self) -> None:
         self.clear()
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=self.clear)
+        in_child(self.clear)
 
     def clear(self) -> None:
         self._lock = threading.Lock()

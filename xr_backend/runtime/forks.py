@@ -1,15 +1,18 @@
-"""What a forked child inherits from Python itself, and would wait on for ever."""
+"""What a forked child must start afresh, since it inherits locks but not their threads."""
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
+from collections.abc import Callable
 from functools import cached_property
 
 
-def recover() -> None:
-    if sys.version_info < (3, 12):
-        _unlock_properties()
+def in_child(reset: Callable[[], object]) -> None:
+    """Have every forked child call this first."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
 
 
 def _unlock_properties() -> None:
@@ -19,3 +22,7 @@ def _unlock_properties() -> None:
     for member in (member for kind in kinds for member in vars(kind).values()):
         if isinstance(member, cached_property):
             vars(member)["lock"] = threading.RLock()
+
+
+if sys.version_info < (3, 12):
+    in_child(_unlock_properties)

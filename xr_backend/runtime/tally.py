@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import uuid
+
+from xr_backend.runtime.forks import in_child
 
 NAMES = ("requests", "bytes_read", "chunks_decoded", "uploads", "downloads")
 
@@ -31,5 +32,4 @@ def _reset() -> None:
 
 
 _reset()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_reset)
+in_child(_reset)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +9,7 @@ from typing import TypeVar
 
 from dask.system import CPU_COUNT
 
-from xr_backend.runtime import forks
+from xr_backend.runtime.forks import in_child
 from xr_backend.runtime.pool import Pool, check_interrupt
 
 T = TypeVar("T")
@@ -89,6 +88,4 @@ _computing: Pool
 _waiting: Pool
 _fetched: Budget
 _start()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start)
-    os.register_at_fork(after_in_child=forks.recover)
+in_child(_start)

@@ -17,8 +17,8 @@ from urllib3 import BaseHTTPResponse, exceptions
 from urllib3.util import make_headers, parse_url
 
 from xr_backend.errors import StoreError, UnsupportedError
+from xr_backend.runtime.forks import in_child
 from xr_backend.runtime.options import Remote
-from xr_backend.stores import forks
 from xr_backend.stores.proxies import proxy_for
 from xr_backend.stores.redact import describe, public_url
 from xr_backend.stores.redirects import shown
@@ -167,4 +167,4 @@ def _tls(authorities: str | None) -> ssl.SSLContext:
     return context
 
 
-forks.in_child(_pool.cache_clear)
+in_child(_pool.cache_clear)

@@ -9,7 +9,7 @@ import threading
 from contextlib import suppress
 from weakref import WeakSet, WeakValueDictionary
 
-from xr_backend.stores import forks
+from xr_backend.runtime.forks import in_child
 
 if sys.platform != "win32":
     import fcntl
@@ -107,4 +107,4 @@ _files: WeakSet[FileLock] = WeakSet()
 _guard: threading.Lock
 _locks: WeakValueDictionary[str, threading.RLock]
 _start()
-forks.in_child(_start)
+in_child(_start)

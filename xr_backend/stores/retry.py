@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from xr_backend.errors import StoreError
 from xr_backend.runtime import tally
+from xr_backend.runtime.forks import in_child
 from xr_backend.runtime.options import Remote
 from xr_backend.runtime.pool import check_interrupt
-from xr_backend.stores import forks
 from xr_backend.stores.base import Absent, Forbidden
 
 T = TypeVar("T")
@@ -81,4 +81,4 @@ def _slots(count: int) -> threading.Semaphore:
     return threading.Semaphore(max(1, count))
 
 
-forks.in_child(_slots.cache_clear)
+in_child(_slots.cache_clear)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import uuid
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +17,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from numpy.typing import NDArray
 
 from xr_backend.graph.tasks import task_width
+from xr_backend.runtime.forks import in_child
 from xr_backend.runtime.location import Location
 from xr_backend.runtime.threads import Budget
 from xr_backend.write.run.passes import Pass
@@ -89,5 +89,4 @@ def _start() -> None:
 
 _blocks: Budget
 _start()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start)
+in_child(_start)
