@@ -26,9 +26,9 @@ def calls(cupy, monkeypatch):
     """The number of chunks in each call to nvCOMP."""
     counts, decompress = [], nvcomp.Decompressor.decompress
 
-    def spy(self, turn, entries, failed):
+    def spy(self, submission, entries, failed):
         counts.append(len(entries))
-        decompress(self, turn, entries, failed)
+        decompress(self, submission, entries, failed)
 
     monkeypatch.setattr(nvcomp.Decompressor, "decompress", spy)
     return counts
@@ -59,9 +59,9 @@ def test_frames_are_aligned_as_nvcomp_asks(cupy, tmp_path, monkeypatch, joined):
             super().__init__(name)
             self.input_alignment = 16
 
-        def decompress(self, turn, entries, failed):
+        def decompress(self, submission, entries, failed):
             addresses.extend(entries[:, 0].tolist())
-            decompress(self, turn, entries, failed)
+            decompress(self, submission, entries, failed)
 
     monkeypatch.setattr("xr_backend.read.cuda.decompress.Decompressor", Strict)
     monkeypatch.setattr("xr_backend.read.cuda.decompress._JOINED_BYTES", joined)

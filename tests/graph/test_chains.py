@@ -56,7 +56,7 @@ def test_chain(tmp_path, seed):
         assert ours.chunks == plain.chunks
         layer = layer_of(ours.data)
         assert layer is not None or joined or not ours.size
-        joined |= layer is not None and len([*layer.view.leaves()]) > 1
+        joined |= layer is not None and len([*layer.view.source_views()]) > 1
     with xb.counters() as counted:
         cases.assert_same_bits(ours.values, expected.values)
     if complete:

@@ -21,7 +21,7 @@ from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import from_source, layer_of
 from xr_backend.masks.graph.plain import plain_totals
 from xr_backend.masks.graph.stored import stored_totals
-from xr_backend.masks.graph.totals import Job, conclude
+from xr_backend.masks.graph.totals import Weighing, conclude
 from xr_backend.memory.prototype import NUMPY, BuiltinPrototype
 
 _DEPTHS = {"sum": 1, "mean": 2}
@@ -58,7 +58,7 @@ def apply_masks(
     shape = tuple(masks.sizes[dim] for dim in regions)
     weights = _values(masks.variable.transpose(*regions, *reduced))
     weights = weights.reshape(math.prod(shape), *weights.shape[len(shape) :])
-    job = Job(weights, data.get_axis_num(reduced), _wanted(roi, data, kept), _DEPTHS[how])
+    job = Weighing(weights, data.get_axis_num(reduced), _wanted(roi, data, kept), _DEPTHS[how])
 
     variable = _with_known_blocks(data.variable)
     totals = _from_chunks(variable, job)
@@ -113,7 +113,7 @@ def _values(variable: xr.Variable) -> NDArray[Any]:
     return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
 
 
-def _from_chunks(variable: xr.Variable, job: Job) -> Array | None:
+def _from_chunks(variable: xr.Variable, job: Weighing) -> Array | None:
     """Totals that are summed as chunks are decoded, if the variable allows that."""
     data = data_of(variable)
     lazy = unwrapped(sliced_array(data) if is_dask_array(data) else data)
@@ -141,7 +141,7 @@ def _as_dask(variable: xr.Variable) -> Array:
 def _with_known_blocks(variable: xr.Variable) -> xr.Variable:
     """NumPy may be unable to read the blocks of a user's own prototype, so none is made."""
     lazy, layer = unwrapped(data_of(variable)), layer_of(data_of(variable))
-    stored = lazy if layer is None else next(layer.view.leaves())
+    stored = lazy if layer is None else next(layer.view.source_views())
     if stored is None or isinstance(stored.source.prototype, BuiltinPrototype):
         return variable
     if layer is None:

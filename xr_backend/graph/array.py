@@ -18,8 +18,8 @@ from xr_backend.catalog.metadata import check_objects
 from xr_backend.compat.dask_arrays import indexer, meta_of
 from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferred_blocks
 from xr_backend.graph.layer import ViewLayer
-from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.nanmean import nanmean
+from xr_backend.graph.source_view import SourceView
 from xr_backend.graph.views import Joined, View
 from xr_backend.indexing.keys import numpy_selection, outer_selection, resolve_key
 from xr_backend.indexing.selection import Selection
@@ -36,12 +36,12 @@ def from_source(source: Source, chunks: Any = None, selection: Selection | None 
         check_objects(source.array.meta, source.array.options.limits)
     if selection is None or selection.is_whole(source.shape):
         chunks = _normalized(chunks, source)
-        view = Leaf.whole(source, chunks)
+        view = SourceView.whole(source, chunks)
         if view.suits(chunks):
             return from_view(view, chunks)
-        view = Leaf.whole(source, _normalized(None, source))
+        view = SourceView.whole(source, _normalized(None, source))
     else:
-        view = Leaf.whole(source, _normalized(None, source)).select(selection)
+        view = SourceView.whole(source, _normalized(None, source)).select(selection)
         chunks = normalize_chunks(chunks, view.shape, dtype=source.dtype)
     return from_view(view.rechunk(chunks), chunks)
 
@@ -58,7 +58,7 @@ def _normalized(chunks: Any, source: Source) -> Chunks:
 
 def from_view(view: View, chunks: Chunks, annotations: Mapping[str, Any] | None = None) -> Array:
     layer = ViewLayer(view, chunks, {**(annotations or {}), **dask.get_annotations()})
-    source = next(view.leaves()).source
+    source = next(view.source_views()).source
     meta = source.prototype.empty((0,) * len(chunks), source.dtype)
     if isinstance(meta, np.ndarray) and not chunks:
         meta[...] = np.zeros((), source.dtype)  # Dask computes with a 0-d meta's one value
@@ -250,7 +250,7 @@ def _layer(array: Array) -> ViewLayer:
 
 
 def _prototype(array: Array) -> Prototype:
-    return next(_layer(array).view.leaves()).source.prototype
+    return next(_layer(array).view.source_views()).source.prototype
 
 
 def _stack(arrays: Sequence[Any], axis: int = 0) -> Array | None:

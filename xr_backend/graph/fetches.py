@@ -21,7 +21,7 @@ from dask.typing import Key
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Read, ReadTask, UnfusedTask, current_worker
 from xr_backend.memory.prototype import BuiltinPrototype
-from xr_backend.read.fetch.readahead import Expected, Job, ReadAhead
+from xr_backend.read.fetch.readahead import Expected, PendingFetch, ReadAhead
 from xr_backend.read.fetch.stage import StoredChunks, can_prefetch
 from xr_backend.read.source import Source
 
@@ -78,7 +78,7 @@ class Fetch:
         on_cluster = worker is not None and str(worker.get_current_task()).startswith(self.key)
         if self.expected is not None and not on_cluster:
             return ahead.take(self.expected, self.number, source.array.options.remote.concurrency)
-        job = Job(source.array, self.read.selection)
+        job = PendingFetch(source.array, self.read.selection)
         with ahead.room_for(job) as room:
             if room and on_cluster:
                 with suppress(AttributeError):  # in an executor other than the worker's own

@@ -15,9 +15,9 @@ from dask.typing import Key
 from dask.utils import cached_cumsum
 
 from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
-from xr_backend.graph.leaf import Cuts, Leaf, Reads
 from xr_backend.graph.names import digest
 from xr_backend.graph.optimizer import Optimizer
+from xr_backend.graph.source_view import Cuts, Reads, SourceView
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.graph.views import View
 from xr_backend.read.source import Source
@@ -34,15 +34,15 @@ class ViewLayer(Layer):
     def __init__(self, view: View, chunks: Chunks, annotations: Mapping[str, Any] | None) -> None:
         super().__init__(annotations)
         self.view, self.chunks, self._limit = view, chunks, block_limit()
-        self._is_cells = isinstance(view, Leaf) and view.has_blocks(chunks)
-        if isinstance(view, Leaf) and self._is_cells:
+        self._is_cells = isinstance(view, SourceView) and view.has_blocks(chunks)
+        if isinstance(view, SourceView) and self._is_cells:
             self.name = view.cell_name
         else:
             self.name = f"select-{digest(view.token, chunks)}"
 
     def graph(self) -> HighLevelGraph:
         """This layer, over one for each of its sources."""
-        layers = source_layers(leaf.source for leaf in self.view.leaves())
+        layers = source_layers(source_view.source for source_view in self.view.source_views())
         dependencies: dict[str, set[str]] = {name: set() for name in layers}
         return HighLevelGraph(layers | {self.name: self}, dependencies | {self.name: set(layers)})
 
@@ -109,7 +109,7 @@ class ViewLayer(Layer):
         cuts: Cuts = {}
         for key in outputs:
             if not all(box := self.box(key)):
-                source = next(self.view.leaves()).source
+                source = next(self.view.source_views()).source
                 tasks[key] = Task(key, source.prototype.empty, tuple(map(len, box)), source.dtype)
             elif isinstance(block := self._block(box, reads, cuts), Task):
                 tasks[key] = Task(key, block.func, *block.args)
@@ -126,7 +126,7 @@ class ViewLayer(Layer):
         block = self.view.block(box, needed, None)
         reads |= needed
         if len(needed) > 1:
-            itemsize = next(self.view.leaves()).source.dtype.itemsize
+            itemsize = next(self.view.source_views()).source.dtype.itemsize
             held = sum(math.prod(s.length for s in segments) for _, segments in needed.values())
             if held > MOST_HELD * max(self._limit // max(1, itemsize), math.prod(map(len, box))):
                 return self.view.block(box, needed, cuts)

@@ -115,12 +115,12 @@ class Survey:
             if isinstance(key, tuple) and key[0] in views:
                 selected[key[0]] += math.prod(map(len, views[key[0]].box(key)))
         for name, size in selected.items():
-            leaves = list(views[name].view.leaves())
-            whole = sum(leaf.selection.size for leaf in leaves) or 1
-            for leaf in leaves:
-                if (use := self.uses.get(source_key(leaf.source))) is not None:
-                    use.selected += size * leaf.selection.size // whole
-                    use.wanted += int(min(size, needed[name])) * leaf.selection.size // whole
+            source_views = list(views[name].view.source_views())
+            whole = sum(source_view.selection.size for source_view in source_views) or 1
+            for source_view in source_views:
+                if (use := self.uses.get(source_key(source_view.source))) is not None:
+                    use.selected += size * source_view.selection.size // whole
+                    use.wanted += int(min(size, needed[name])) * source_view.selection.size // whole
 
     def _add_slices(
         self, asked: Iterable[Slice], read: Iterable[Slice], needed: Mapping[str, float]

@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from dask.task_spec import Task, TaskRef
 
-from xr_backend.graph.leaf import Cached, Cuts, Leaf, NewChunks, Reads
 from xr_backend.graph.names import digest
+from xr_backend.graph.source_view import Cached, Cuts, NewChunks, Reads, SourceView
 from xr_backend.graph.tasks import Gather
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
@@ -52,7 +52,7 @@ class Joined(Cached):
 
     @cached_property
     def depth(self) -> int:
-        """How many joins lie between this and its furthest leaf."""
+        """How many joins lie between this and its furthest `SourceView`."""
         return 1 + max(part.depth if isinstance(part, Joined) else 0 for part in self.parts)
 
     @cached_property
@@ -63,14 +63,14 @@ class Joined(Cached):
     def token(self) -> str:
         return digest(tuple(part.token for part in self.parts), self.axis, self.order)
 
-    def leaves(self) -> Iterator[Leaf]:
+    def source_views(self) -> Iterator[SourceView]:
         for part in self.parts:
-            yield from part.leaves()
+            yield from part.source_views()
 
     def select(self, second: Selection) -> View | None:
         """None for indexers of several dimensions along the joined axis."""
         if not second.size:
-            return next(self.leaves()).select(second)
+            return next(self.source_views()).select(second)
         dims, positions = second.indexes[self.axis]
         if len(dims) > 1:
             return None
@@ -97,7 +97,7 @@ class Joined(Cached):
         return replace(self, parts=tuple(part.with_prototype(prototype) for part in self.parts))
 
     def block(self, box: Sequence[Positions], reads: Reads, cuts: Cuts | None) -> Task | TaskRef:
-        """As `Leaf.block`."""
+        """As `SourceView.block`."""
         found = list(self._locate(box[self.axis]))
         blocks = [part.block(_with(box, self.axis, at), reads, cuts) for part, _, at in found]
         if len(blocks) == 1:
@@ -105,7 +105,7 @@ class Joined(Cached):
         shape = tuple(map(len, box))
         along = tuple((which, range(len(which))) for _, which, _ in found)
         moves = _with((((range(n), range(n)),) for n in shape), self.axis, along)
-        prototype = next(self.leaves()).source.prototype
+        prototype = next(self.source_views()).source.prototype
         return Task(None, Gather(prototype, shape, tuple(range(len(shape))), moves), *blocks)
 
     @cached_property
@@ -119,7 +119,7 @@ class Joined(Cached):
             yield self.parts[n], which, pos.shift(pos.pick(positions, which), -self._edges.start(n))
 
 
-View: TypeAlias = Leaf | Joined
+View: TypeAlias = SourceView | Joined
 
 
 def _with(items: Any, place: int, item: Any) -> tuple[Any, ...]:

@@ -65,7 +65,7 @@ class Reduction:
     def run(self, source: Source, footprint: Footprint, width: int) -> Any:
         """An array of `(frames, regions, depth)`, which is NaN for frames that are not wanted."""
         plan, frames = self.plan(source, footprint)
-        turn = _Turn(tuple(self.kept), frames.per_chunk, self.patches.start)
+        arrange = _Arrange(tuple(self.kept), frames.per_chunk, self.patches.start)
         array, prototype = source.array, source.prototype
         if isinstance(prototype, CuPyPrototype):
             from xr_backend.masks.device import DeviceTotals
@@ -78,13 +78,13 @@ class Reduction:
                     read_tiles(
                         source,
                         plan,
-                        lambda v: sums.add(*turn(v.tile, v.stack())),
+                        lambda v: sums.add(*arrange(v.tile, v.stack())),
                         width,
                         whole=True,
                     )
                     return sums.result(frames.numbers)
         totals = Totals(footprint, frames.total, self.depth)
-        read(array, plan, HostDecoder(array, _TotalsSink(source, totals, turn)), width=width)
+        read(array, plan, HostDecoder(array, _TotalsSink(source, totals, arrange)), width=width)
         result = totals.result(frames.numbers)
         return prototype.from_host(result) if isinstance(prototype, CuPyPrototype) else result
 
@@ -106,7 +106,7 @@ def reduce_block(block: Any, footprint: Footprint, wanted: NDArray[np.bool_], de
         return sums.result(numbers)
 
 
-class _Turn(NamedTuple):
+class _Arrange(NamedTuple):
     """Gives a tile's stack as `[*frames, patch, *cells]`, with its first frame and its patches."""
 
     kept: tuple[int, ...]
@@ -131,10 +131,10 @@ class _Turn(NamedTuple):
 
 
 class _TotalsSink:
-    def __init__(self, source: Source, totals: Totals, turn: _Turn) -> None:
+    def __init__(self, source: Source, totals: Totals, arrange: _Arrange) -> None:
         # With nothing to decompress the time goes to the disk, which is faster in long reads.
         self.tile_items = _TILE_ITEMS * (1 if source.array.meta.chain.compressors else 8)
-        self._transform, self._totals, self._turn = source.transform, totals, turn
+        self._transform, self._totals, self._arrange = source.transform, totals, arrange
         self._skips_holes = source.blank is not None
 
     def landing(self, tile: Tile) -> None:
@@ -143,5 +143,5 @@ class _TotalsSink:
     def take(self, tile: Tile, decoded: Decoded) -> None:
         holes = None
         if decoded.holes is not None and self._skips_holes:
-            holes = self._turn(tile, np.broadcast_to(decoded.holes, decoded.values.shape))[0]
-        self._totals.add(*self._turn(tile, decoded.values), self._transform, holes)
+            holes = self._arrange(tile, np.broadcast_to(decoded.holes, decoded.values.shape))[0]
+        self._totals.add(*self._arrange(tile, decoded.values), self._transform, holes)

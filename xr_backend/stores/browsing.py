@@ -13,7 +13,7 @@ from urllib3 import BaseHTTPResponse
 from xr_backend.errors import StoreError
 from xr_backend.runtime.options import Remote
 from xr_backend.stores.connections import Origin, answer, retry_after
-from xr_backend.stores.logins import Login, Turn, login_for
+from xr_backend.stores.logins import Login, LoginAttempt, login_for
 from xr_backend.stores.redirects import LOGIN_REMEDY, shown
 from xr_backend.stores.retry import Transient, may_pass, retrying
 
@@ -56,7 +56,7 @@ class Browser:
 
     def _attempt(self, asked: str, headers: dict[str, str], use: Use[T]) -> T:
         login, origin, target, was_secure = self._login, self._origin, asked, False
-        turn, result = Turn(login), list[T]()
+        turn, result = LoginAttempt(login), list[T]()
 
         def receive(url: str, moved: bool, response: BaseHTTPResponse) -> str | None:
             """Where the reply redirects to, if it is not the last."""

@@ -60,7 +60,7 @@ class Login:
         self._has_cookies = True
 
 
-class Turn:
+class LoginAttempt:
     """One request's part in letting one thread log in for all.
 
     A login leads away from the object's name and back again, and leaves a cookie. Where redirects

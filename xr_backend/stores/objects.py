@@ -27,10 +27,10 @@ from xr_backend.stores.ranged import (
     MAX_GAP,
     Mark,
     NoRanges,
+    OverLimit,
     PastEnd,
     RangeReader,
     Reply,
-    TooLong,
     read_stream,
 )
 from xr_backend.stores.redact import describe, public_url
@@ -307,13 +307,13 @@ class ObjectReader(RangeReader):
             if limit is None:
                 raise NoRanges
             if size > max(limit, self._settings.memory_bytes):
-                raise TooLong(size)
+                raise OverLimit(size)
             data = _inflate(result.bytes(), limit)
             return Reply(Mark(len(data), etag), data)
         exact = bool(etag) and not etag.startswith("W/")
         mark = Mark(size, etag if exact else (etag, meta["last_modified"]), exact)
         if limit is not None and size > limit:
-            raise TooLong(size)
+            raise OverLimit(size)
         if head:
             return Reply(mark)
         if len(data := memoryview(result.bytes())) != stop - start:

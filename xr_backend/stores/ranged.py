@@ -41,17 +41,17 @@ class NoRanges(Exception):
     """The reply to a range is of no use, so the whole object has to be fetched."""
 
 
-class TooLong(Exception):
+class OverLimit(Exception):
     """The object is over the limit. The argument is its size, or as much of it as was seen."""
 
 
 def read_stream(read: Callable[[int], bytes], limit: int) -> memoryview:
-    """All that `read` gives, or `TooLong` soon after that passes the limit."""
+    """All that `read` gives, or `OverLimit` soon after that passes the limit."""
     data = bytearray()
     while part := read(STEP):
         data += part
         if len(data) > limit:
-            raise TooLong(len(data))
+            raise OverLimit(len(data))
     return memoryview(data)
 
 
@@ -103,7 +103,7 @@ class RangeReader(Reader):
         if data is None:
             try:
                 data = self._ask(self._get_all, limit, allocate, lent=math.inf).data
-            except TooLong as error:
+            except OverLimit as error:
                 self.size = self.mark.size if self.mark else error.args[0]
                 if self.mark and self.mark.size <= limit:
                     raise Changed() from None
@@ -149,7 +149,7 @@ class RangeReader(Reader):
     def _get_instead(self) -> Reply:
         try:
             return self._get_all(self._settings.memory_bytes, None)
-        except TooLong:
+        except OverLimit:
             raise StoreError(
                 "The server cannot send part of this object, and all of it is more than "
                 "xr_backend.remote.memory_bytes. Raise that setting, or copy the store."

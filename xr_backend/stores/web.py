@@ -23,10 +23,10 @@ from xr_backend.stores.ranged import (
     STEP,
     Mark,
     NoRanges,
+    OverLimit,
     PastEnd,
     RangeReader,
     Reply,
-    TooLong,
     read_stream,
 )
 from xr_backend.stores.redact import digest, public_url
@@ -84,7 +84,7 @@ class HttpStore(Store):
 
         try:
             text = self.browser.get(folder + self._query, {}, page)
-        except TooLong:
+        except OverLimit:
             return None
         tally.add(bytes_read=len(text))
         if not _INDEX_PAGE.search(text):
@@ -171,7 +171,7 @@ class HttpReader(RangeReader):
             self._store.has_suffixes = True
         try:
             return _read_whole(response, self._settings.memory_bytes, allocate_plain)
-        except TooLong:
+        except OverLimit:
             if size is None:
                 raise NoRanges from None
         start, stop, _ = slice(start, stop).indices(size)
@@ -213,7 +213,7 @@ def _read_whole(response: BaseHTTPResponse, limit: int, allocate: Allocate) -> R
     if (size := _length(response)) is None:
         data = _read_decoded(response, limit)
     elif size > limit:
-        raise TooLong(size)
+        raise OverLimit(size)
     else:
         read_into(response, data := allocate(size))
     return Reply(_mark(response, len(data)), data)

@@ -15,7 +15,7 @@ from xr_backend.write.commit.premises import Premises
 from xr_backend.write.commit.turns import transact
 from xr_backend.write.plan import labels
 from xr_backend.write.plan.groups import Groups
-from xr_backend.write.plan.planner import Plan
+from xr_backend.write.plan.planner import WritePlan
 from xr_backend.write.request import WriteRequest
 from xr_backend.write.run.runner import Bar, Runner
 
@@ -32,7 +32,7 @@ def save(
     store = open_store(target, options, storage_options, writable=True)
 
     def plan() -> Runner:
-        return Runner(Plan.of(groups, store, top, request, options), storage_options, bar)
+        return Runner(WritePlan.of(groups, store, top, request, options), storage_options, bar)
 
     with Location(store.name):
         runner = transact(
@@ -41,7 +41,7 @@ def save(
         return None if request.compute else runner.postponed(_as_committed(runner.plan))
 
 
-def _as_committed(plan: Plan) -> Premises:
+def _as_committed(plan: WritePlan) -> Premises:
     """What the postponed tasks rely on: their arrays, and the labels of where they write."""
     premises = Premises(labels=dict(plan.change.premises.labels))
     for path in premises.labels:

@@ -14,14 +14,14 @@ from xr_backend.compat.dask_arrays import meta_of
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
 from xr_backend.masks.footprint import Along, Footprint
-from xr_backend.masks.graph.totals import Box, Job, boxes, footprint_node, totals_array
+from xr_backend.masks.graph.totals import Box, Weighing, boxes, footprint_node, totals_array
 from xr_backend.masks.reduce import reduce_block
 from xr_backend.memory.cuda import is_on_device, load_cupy
 from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.memory.prototype import NUMPY, Prototype
 
 
-def plain_totals(array: Array, job: Job) -> Array:
+def plain_totals(array: Array, job: Weighing) -> Array:
     order = [*job.kept, *job.reduced]
     nodes = {}
     for index, box in boxes(tuple(array.chunks[dim] for dim in job.reduced)):

@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 
 from xr_backend.graph.chunks import block_limit
 from xr_backend.graph.layer import source_key, source_layers
-from xr_backend.graph.leaf import Leaf
 from xr_backend.graph.names import digest
+from xr_backend.graph.source_view import SourceView
 from xr_backend.graph.survey import Reducer
 from xr_backend.graph.tasks import task_width
 from xr_backend.graph.views import Joined, View
@@ -25,7 +25,7 @@ from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Selection
 from xr_backend.masks.footprint import Footprint
-from xr_backend.masks.graph.totals import Box, Job, footprint_node, totals_array
+from xr_backend.masks.graph.totals import Box, Weighing, footprint_node, totals_array
 from xr_backend.masks.reduce import Reduction, along, can_reduce
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
@@ -50,24 +50,24 @@ class Reduce(Reducer):
         return reduction.plan(source, footprint)[0], int(size)
 
 
-def stored_totals(view: View, job: Job, annotations: Mapping[str, Any] | None) -> Array | None:
+def stored_totals(view: View, job: Weighing, annotations: Mapping[str, Any] | None) -> Array | None:
     """None if some of the view is more than an outer selection of a plainly stored array."""
-    leaves = list(view.leaves())
-    if not all(_is_simple(leaf, job.reduced) for leaf in leaves):
+    source_views = list(view.source_views())
+    if not all(_is_simple(source_view, job.reduced) for source_view in source_views):
         return None
-    return _Builder(job, annotations, len(leaves)).totals(view, list(map(range, view.shape)))
+    return _Builder(job, annotations, len(source_views)).totals(view, list(map(range, view.shape)))
 
 
-def _is_simple(leaf: Leaf, reduced: Sequence[int]) -> bool:
+def _is_simple(source_view: SourceView, reduced: Sequence[int]) -> bool:
     """Whether each dim runs along an axis of its own, and no reduced position comes twice."""
-    indexes = [index for index in leaf.selection.indexes if index.dims]
+    indexes = [index for index in source_view.selection.indexes if index.dims]
     dims = [dim for index in indexes for dim in index.dims]
     summed = [index.positions for index in indexes if index.dims[0] in reduced]
     return (
-        can_reduce(leaf.source)
-        and leaf.selection.size > 0
+        can_reduce(source_view.source)
+        and source_view.selection.size > 0
         and len(dims) == len(set(dims)) == len(indexes)
-        and all(length == 1 or dim in dims for dim, length in enumerate(leaf.shape))
+        and all(length == 1 or dim in dims for dim, length in enumerate(source_view.shape))
         and bool(summed)
         and all(len(pos.distinct(positions)) == len(positions) for positions in summed)
     )
@@ -77,9 +77,9 @@ def _is_simple(leaf: Leaf, reduced: Sequence[int]) -> bool:
 class _Builder:
     """`where` says, for each dim of a view, which positions of the job's masks or roi it has."""
 
-    job: Job
+    job: Weighing
     annotations: Mapping[str, Any] | None
-    leaves: int
+    source_views: int
     footprints: dict[str, DataNode] = field(default_factory=dict)  # shared by stores that are alike
 
     def totals(self, view: View, where: list[Positions]) -> Array:
@@ -113,19 +113,21 @@ class _Builder:
     def _take(self, totals: Array, dim: int, positions: Positions) -> Array:
         return totals[(slice(None),) * self.job.kept.index(dim) + (pos.as_index(positions),)]
 
-    def _cells(self, leaf: Leaf) -> dict[int, NDArray[np.intp]]:
+    def _cells(self, source_view: SourceView) -> dict[int, NDArray[np.intp]]:
         """Along each kept dim, the cell of each position. A block of totals lies in one cell."""
         cells = {dim: np.zeros(1, np.intp) for dim in self.job.kept}
-        for grid, (dims, positions) in zip(leaf.cells, leaf.selection.indexes, strict=True):
+        for grid, (dims, positions) in zip(
+            source_view.cells, source_view.selection.indexes, strict=True
+        ):
             if dims and dims[0] in cells:
                 cells[dims[0]] = grid.cells_of(pos.as_array(positions))
         return cells
 
-    def _leaf(self, leaf: Leaf, where: list[Positions]) -> Array:
-        job, source, kept = self.job, leaf.source, self.job.kept
+    def _leaf(self, source_view: SourceView, where: list[Positions]) -> Array:
+        job, source, kept = self.job, source_view.source, self.job.kept
         indexes = {
             axis: index
-            for axis, index in enumerate(leaf.selection.indexes)
+            for axis, index in enumerate(source_view.selection.indexes)
             if not index.dims or index.dims[0] in kept
         }
         # A reduction has the kept dims in the order of their axes.
@@ -133,14 +135,14 @@ class _Builder:
         stored += [n for n in range(len(kept)) if n not in stored]
         order = tuple(map(stored.index, range(len(kept))))
 
-        chunks = tuple(map(_run_lengths, self._cells(leaf).values()))
-        node = self._footprint(leaf, where)
+        chunks = tuple(map(_run_lengths, self._cells(source_view).values()))
+        node = self._footprint(source_view, where)
         shares = _shares(node.value, math.prod(map(max, chunks)) * source.dtype.itemsize)
         roi = pos.take(job.roi, [where[dim] for dim in kept])
         blocks = roi
         for n, sizes in enumerate(chunks):
             blocks = np.logical_or.reduceat(blocks, np.cumsum([0, *sizes[:-1]]), n)
-        task_count = self.leaves * len(shares) * int(np.count_nonzero(blocks))
+        task_count = self.source_views * len(shares) * int(np.count_nonzero(blocks))
 
         def parts(_: object, box: Box, wanted: NDArray[np.bool_]) -> Iterator[Any]:
             positions = {
@@ -156,11 +158,11 @@ class _Builder:
         prototype = source.prototype
         return totals_array(job, roi, chunks, prototype, parts, inputs, [node], self.annotations)
 
-    def _footprint(self, leaf: Leaf, where: list[Positions]) -> DataNode:
+    def _footprint(self, source_view: SourceView, where: list[Positions]) -> DataNode:
         reduced, masks = self.job.reduced, self.job.masks
         summed = {
-            1 + reduced.index(dims[0]): along(leaf.source, axis, positions)
-            for axis, (dims, positions) in enumerate(leaf.selection.indexes)
+            1 + reduced.index(dims[0]): along(source_view.source, axis, positions)
+            for axis, (dims, positions) in enumerate(source_view.selection.indexes)
             if dims and dims[0] in reduced
         }
         index = (range(len(masks)), *(where[dim] for dim in reduced))

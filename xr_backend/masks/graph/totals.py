@@ -31,7 +31,7 @@ Parts = Callable[[tuple[int, ...], Box, NDArray[np.bool_]], Iterator[tuple[Any, 
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class Weighing:
     """What is asked of an array. Its dims are numbered as the array's are."""
 
     masks: NDArray[Any]  # (regions, *reduced)
@@ -56,7 +56,7 @@ def boxes(chunks: Chunks) -> Iterator[tuple[tuple[int, ...], Box]]:
 
 
 def totals_array(
-    job: Job,
+    job: Weighing,
     roi: NDArray[np.bool_],
     chunks: Chunks,
     prototype: Prototype,

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xr_backend.errors import CorruptDataError
 from xr_backend.memory.cuda import load_cupy
-from xr_backend.memory.lane import Lane, Turn
+from xr_backend.memory.stream import ReadStream, Submission
 from xr_backend.read.cuda.batches import Batch, Batching, aligned
 from xr_backend.read.cuda.framing import Framing
 from xr_backend.read.cuda.nvcomp import Decompressor
@@ -42,14 +42,14 @@ class NvcompDecoder(Batching, Decoder):
         self,
         source: Source,
         framing: Framing,
-        lane: Lane,
+        stream: ReadStream,
         sink: DeviceSink,
         nbytes: int,
         host: HostDecoder,
     ) -> None:
         super().__init__(min(BATCH_BYTES // 2, 2 * nbytes), BATCH_BYTES)
         self._source, self._array, self._framing = source, source.array, framing
-        self._lane, self._sink, self._host = lane, sink, host
+        self._stream, self._sink, self._host = stream, sink, host
         self._nvcomp = Decompressor(framing.format)
         self.tile_items = max(1, BATCH_BYTES // framing.dtype.itemsize)
 
@@ -82,19 +82,21 @@ class NvcompDecoder(Batching, Decoder):
 
     def _send(self, batch: Batch) -> None:
         dtype = self._framing.dtype
-        with self._lane.turn() as turn:
-            frames = turn.upload(batch.buffer[: batch.used])
+        with self._stream.submit() as submission:
+            frames = submission.upload(batch.buffer[: batch.used])
             stacks = load_cupy().empty(batch.weight, np.uint8)
             if any(item.holes is not None for item in batch.items):
                 box = dense_box(stacks.data.ptr, [batch.weight // dtype.itemsize], dtype.itemsize)
                 place(box, box, Rule.filling(np.asarray(self._array.meta.fill).astype(dtype)))
-            self._decompress(turn, batch.items, frames, stacks)
+            self._decompress(submission, batch.items, frames, stacks)
             for tile, stride, _, start, holes in batch.items:
                 strides = stride, *self._framing.strides(tile.chunk_shape)
                 address = stacks.data.ptr + start
                 self._sink(Values(tile, self._source, address, strides, dtype, holes))
 
-    def _decompress(self, turn: Turn, items: list[_Staged], frames: Any, stacks: Any) -> None:
+    def _decompress(
+        self, submission: Submission, items: list[_Staged], frames: Any, stacks: Any
+    ) -> None:
         entries = np.concatenate([item.entries for item in items])
         entries += frames.data.ptr, 0, stacks.data.ptr, 0
 
@@ -107,7 +109,7 @@ class NvcompDecoder(Batching, Decoder):
                 )
 
         if len(entries):
-            self._nvcomp.decompress(turn, entries, failed)
+            self._nvcomp.decompress(submission, entries, failed)
             tally.add(chunks_decoded=len(entries))
 
 

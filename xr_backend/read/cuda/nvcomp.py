@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from xr_backend.errors import DeviceError
 from xr_backend.memory import pinned
 from xr_backend.memory.cuda import load_cupy
-from xr_backend.memory.lane import Turn
+from xr_backend.memory.stream import Submission
 
 Format = Literal["Zstd", "Gzip"]
 MAX_CHUNK_BYTES = 2**31 - 1
@@ -52,17 +52,17 @@ class Decompressor:
         self.input_alignment, self.output_alignment = alignments[:2]
 
     def decompress(
-        self, turn: Turn, entries: NDArray[np.int64], failed: Callable[[int, str], None]
+        self, submission: Submission, entries: NDArray[np.int64], failed: Callable[[int, str], None]
     ) -> None:
         """Queue one call. An entry is a row: input address and size, output address and size.
 
-        Once the turn is done, `failed` is given the first entry that did not decode to its size.
+        Once it is done, `failed` is given the first entry that did not decode to its size.
         """
         cupy, count = load_cupy(), len(entries)
         stream = c_void_p(cupy.cuda.get_current_stream().ptr)
         buffer = pinned.POOL.take(entries.nbytes)[: entries.nbytes]
         buffer.view(np.int64).reshape(4, count)[...] = entries.T
-        table, report = turn.upload(buffer), cupy.empty(12 * count, np.uint8)
+        table, report = submission.upload(buffer), cupy.empty(12 * count, np.uint8)
         report.data.memset_async(0xFF, report.nbytes)  # so that no report is a bad report
         scratch = cupy.empty(self._scratch_size(entries[:, 3], stream), np.uint8)
         inputs, input_sizes, outputs, capacities = (
@@ -83,7 +83,7 @@ class Decompressor:
                 wrong_size = f"{sizes[n]} bytes in place of {entries[n, 3]}"
                 failed(n, f"status {statuses[n]}" if statuses[n] else wrong_size)
 
-        turn.checks.append(check)
+        submission.checks.append(check)
 
     def _scratch_size(self, sizes: NDArray[np.int64], stream: c_void_p) -> int:
         size = c_size_t()

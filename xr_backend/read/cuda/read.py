@@ -9,8 +9,8 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.memory import pinned
 from xr_backend.memory.cuda import allocating, load_cupy, plain
 from xr_backend.memory.cuda import upload as upload_values
-from xr_backend.memory.lane import Lane
 from xr_backend.memory.prototype import fetch_allocator
+from xr_backend.memory.stream import ReadStream
 from xr_backend.read.cuda import upload
 from xr_backend.read.cuda.decompress import NvcompDecoder
 from xr_backend.read.cuda.framing import Framing, Undecodable, framing_of
@@ -55,11 +55,11 @@ def read_tiles(
     """
     array = source.array
     nbytes = plan.decoded_items * array.meta.dtype.itemsize
-    with Lane() as lane:
-        uploader = upload.Uploader(source, lane, sink, nbytes, whole)
+    with ReadStream() as stream:
+        uploader = upload.Uploader(source, stream, sink, nbytes, whole)
         decoder: Decoder = (host := HostDecoder(array, uploader))
         if framing := _framing(source):
-            decoder = NvcompDecoder(source, framing, lane, sink, nbytes, host)
+            decoder = NvcompDecoder(source, framing, stream, sink, nbytes, host)
         read(array, plan, decoder, width=width, allocate=fetch_allocator(source.prototype))
         uploader.flush()
 
@@ -74,7 +74,7 @@ def _fill_result(source: Source, selection: Selection, width: int, result: Any) 
     lengths = [selection.shape[dim] for dim in dims]
     walks = dict(zip(dims, dense_box(0, lengths, flat.itemsize).walks, strict=True))
     spread = [walks.get(dim, Walk(range(n), 0)) for dim, n in enumerate(selection.shape)]
-    with Lane() as lane, lane.turn():
+    with ReadStream() as stream, stream.submit():
         place(Box(flat.data.ptr, spread), Box.of(result), Rule.copying(result.dtype))
 
 
@@ -88,11 +88,11 @@ def _fill(source: Source, selection: Selection, width: int, flat: Any) -> None:
     # One batch holds it all, so the host lays it out: that spares a kernel for each tile.
     buffer = pinned.POOL.take(nbytes)[:nbytes]
     place_values(source, selection, width, buffer.view(raw).reshape(flat.shape))
-    with Lane() as lane, lane.turn() as turn:
+    with ReadStream() as stream, stream.submit() as submission:
         if not source.transform.unpacks and flat.flags.c_contiguous:
-            turn.upload(buffer, flat)
+            submission.upload(buffer, flat)
         else:
-            data = turn.upload(buffer)
+            data = submission.upload(buffer)
             convert(dense_box(data.data.ptr, flat.shape, raw.itemsize), Box.of(flat), source, raw)
 
 

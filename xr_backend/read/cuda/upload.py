@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.memory.lane import Lane
+from xr_backend.memory.stream import ReadStream
 from xr_backend.read.cuda.batches import Batch, Batching
 from xr_backend.read.cuda.values import DeviceSink, Values, dense_strides, wanted_shape
 from xr_backend.read.host import stacks
@@ -29,10 +29,10 @@ class Uploader(Batching):
     """Uploads the wanted values, still packed, or else the `whole` of each chunk."""
 
     def __init__(
-        self, source: Source, lane: Lane, sink: DeviceSink, nbytes: int, whole: bool
+        self, source: Source, stream: ReadStream, sink: DeviceSink, nbytes: int, whole: bool
     ) -> None:
         super().__init__(min(BATCH_BYTES, 2 * nbytes), BATCH_BYTES)
-        self._source, self._lane, self._sink, self._whole = source, lane, sink, whole
+        self._source, self._stream, self._sink, self._whole = source, stream, sink, whole
         self._dtype = source.array.meta.dtype
         self.tile_items = max(1, BATCH_BYTES // 4 // self._dtype.itemsize)
         self._landings: dict[int, tuple[Batch, int, NDArray[np.uint8]]] = {}
@@ -64,8 +64,8 @@ class Uploader(Batching):
         return batch, *batch.reserve(size, size)
 
     def _send(self, batch: Batch) -> None:
-        with self._lane.turn() as turn:
-            data = turn.upload(batch.buffer[: batch.used])
+        with self._stream.submit() as submission:
+            data = submission.upload(batch.buffer[: batch.used])
             for tile, start, holes in batch.items:
                 shape, address = self._stack_shape(tile), data.data.ptr + start
                 strides = None if shape is None else dense_strides(shape, self._dtype.itemsize)

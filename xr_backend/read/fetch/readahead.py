@@ -30,7 +30,7 @@ _BOLDNESS = 2  # reads mostly come sooner than their distance says
 _SEARCHED_EACH_TIME = 2048  # among more reads than this, the nearest are looked for less often
 
 
-class Job:
+class PendingFetch:
     """The fetch for one read."""
 
     def __init__(self, array: StoredArray, selection: Selection) -> None:
@@ -66,9 +66,9 @@ class Expected:
         self._corners.append((self._arrays.setdefault(array, len(self._arrays)), *corner))
         return len(self._reads) - 1
 
-    def job(self, number: int) -> Job:
+    def job(self, number: int) -> PendingFetch:
         array, selection = self._reads[number]
-        return Job(array, selection())
+        return PendingFetch(array, selection())
 
     @cached_property
     def places(self) -> NDArray[np.float32]:
@@ -116,7 +116,7 @@ class ReadAhead:
         return held.result.result() if held else expected.job(number).run()
 
     @contextmanager
-    def room_for(self, job: Job) -> Iterator[bool]:
+    def room_for(self, job: PendingFetch) -> Iterator[bool]:
         """Whether the caller may run one more fetch beside the computation's threads."""
         with self._lock:
             if fits := job.is_small and job.fits(self._in_flight, self._bytes):
@@ -143,7 +143,7 @@ class ReadAhead:
         threading.Thread(target=self._run, args=(job, held), daemon=True).start()
         return True
 
-    def _run(self, job: Job, held: _Held) -> None:
+    def _run(self, job: PendingFetch, held: _Held) -> None:
         try:
             chunks = job.run()
         except BaseException as error:

@@ -32,7 +32,7 @@ _REPLACE = "To replace it, pass mode='w', or --overwrite to convert."
 
 
 @dataclass
-class Plan:
+class WritePlan:
     change: Change
     request: WriteRequest
     jobs: list[Job] = field(default_factory=list)
@@ -42,7 +42,7 @@ class Plan:
     @classmethod
     def of(
         cls, groups: Groups, store: Store, top: str, request: WriteRequest, options: Options
-    ) -> Plan:
+    ) -> WritePlan:
         for dim in (
             *(() if request.region in (None, "auto") else request.region),
             request.append_dim,

@@ -14,7 +14,7 @@ from xr_backend.compat.xarray_engines import was_just_opened, wrapped_array
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.graph.array import layer_of
-from xr_backend.graph.leaf import Leaf
+from xr_backend.graph.source_view import SourceView
 from xr_backend.read.source import Source
 from xr_backend.runtime.options import Options
 from xr_backend.stores.resolve import open_store
@@ -35,7 +35,7 @@ def is_unchanged(variable: Variable, where: str) -> bool:
     if places_read(variable) != {where}:
         return False
     if (layer := layer_of(data)) is not None:
-        view: Any = layer.view if isinstance(layer.view, Leaf) else None
+        view: Any = layer.view if isinstance(layer.view, SourceView) else None
     elif variable.chunks is not None:
         return was_just_opened(data)
     else:

@@ -16,7 +16,7 @@ from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import UnsupportedError
 from xr_backend.graph.array import from_source, layer_of
 from xr_backend.graph.layer import ViewLayer
-from xr_backend.graph.leaf import Leaf
+from xr_backend.graph.source_view import SourceView
 from xr_backend.graph.views import View
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.selection import Selection
@@ -85,7 +85,7 @@ class _Indexed:
 
 
 def _read(view: View, width: int) -> NDArray[Any]:
-    if isinstance(view, Leaf):
+    if isinstance(view, SourceView):
         return read_block(view.source, view.selection, width)
     joined = np.concatenate([_read(part, width) for part in view.parts], view.axis)
     return joined[(*[slice(None)] * view.axis, pos.as_index(view.order))]
@@ -93,7 +93,7 @@ def _read(view: View, width: int) -> NDArray[Any]:
 
 def _edges(view: View, dim: int) -> Edges:
     """Where, along one of the view's dims, another stored chunk begins."""
-    if isinstance(view, Leaf):
+    if isinstance(view, SourceView):
         along = zip(view.selection.indexes, view.source.array.meta.chunks, strict=True)
         runs = [axis.cells_of(pos.as_array(i.positions)) for i, axis in along if i.dims == (dim,)]
     elif dim != view.axis:

@@ -22,7 +22,7 @@ from xr_backend.write.commit.premises import Premises
 from xr_backend.write.commit.routes import Direct
 from xr_backend.write.commit.transaction import Write
 from xr_backend.write.plan.jobs import Job
-from xr_backend.write.plan.planner import Plan
+from xr_backend.write.plan.planner import WritePlan
 from xr_backend.write.run import graph, temporary
 from xr_backend.write.run.passes import Pass, Passage
 from xr_backend.write.run.schedulers import Scheduler
@@ -39,7 +39,7 @@ Bar = Callable[[], AbstractContextManager[Callable[[int, int], None]]]
 class Runner:
     """Making one checks the jobs, and changes nothing."""
 
-    plan: Plan
+    plan: WritePlan
     storage_options: Any
     bar: Bar
 

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.runtime import tally
 
-_IN_FLIGHT = 2  # turns that the host may be ahead of the device
+_IN_FLIGHT = 2  # submissions that the host may be ahead of the device
 
 # CuPy pools memory by stream, so reads that share streams share their scratch memory too.
 _idle_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
 
 
-class Turn:
+class Submission:
     """Work that one thread queues. Its host buffers are kept until the device has done it."""
 
     def __init__(self) -> None:
@@ -43,14 +43,14 @@ class Turn:
             check()
 
 
-class Lane:
+class ReadStream:
     """As a context: its work follows what the current stream holds, and is done when it ends.
 
     Allocate results before entering. Their memory may have been another block's, which kernels on
     the current stream are still reading.
     """
 
-    def __enter__(self) -> Lane:
+    def __enter__(self) -> ReadStream:
         self._cuda = cuda = load_cupy().cuda
         self._device = cuda.Device().id
         try:
@@ -59,31 +59,33 @@ class Lane:
             self._stream = cuda.Stream(non_blocking=True)
         self._stream.wait_event(cuda.get_current_stream().record())
         self._lock = threading.Lock()
-        self._turns: deque[Turn] = deque()
+        self._submissions: deque[Submission] = deque()
         self._open = True
         return self
 
     @contextmanager
-    def turn(self) -> Iterator[Turn]:
-        """Make the lane's device and stream current, in any thread, for one thread at a time."""
+    def submit(self) -> Iterator[Submission]:
+        """Make the stream and its device current, in any thread, for one thread at a time."""
         with self._lock, self._cuda.Device(self._device), self._stream:
             if not self._open:
                 raise RuntimeError("The read was interrupted.")
-            self._turns.append(turn := Turn())
+            self._submissions.append(submission := Submission())
             try:
-                yield turn
+                yield submission
             finally:
-                turn.done = self._stream.record(self._cuda.Event(block=True, disable_timing=True))
-            while len(self._turns) > _IN_FLIGHT:
-                self._turns[0].finish()
-                self._turns.popleft()
+                submission.done = self._stream.record(
+                    self._cuda.Event(block=True, disable_timing=True)
+                )
+            while len(self._submissions) > _IN_FLIGHT:
+                self._submissions[0].finish()
+                self._submissions.popleft()
 
     def __exit__(self, kind: object, *_: object) -> None:
         with self._lock:
             self._open = False
             self._stream.synchronize()
         _idle_streams[self._device].append(self._stream)
-        turns, self._turns = self._turns, deque()
+        submissions, self._submissions = self._submissions, deque()
         if kind is None:
-            for check in (check for turn in turns for check in turn.checks):
+            for check in (check for submission in submissions for check in submission.checks):
                 check()

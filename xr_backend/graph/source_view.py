@@ -39,7 +39,7 @@ class Cached:
 
 
 @dataclass(frozen=True, eq=False)
-class Leaf(Cached):
+class SourceView(Cached):
     """A selection of one source. See `AxisSegments` for `reach` and `shared_axis`."""
 
     source: Source
@@ -49,7 +49,7 @@ class Leaf(Cached):
     shared_axis: int | None = None  # the last that was narrowed, as by groupby or resample
 
     @classmethod
-    def whole(cls, source: Source, chunks: Sequence[tuple[int, ...]]) -> Leaf:
+    def whole(cls, source: Source, chunks: Sequence[tuple[int, ...]]) -> SourceView:
         cells = tuple(map(snap, chunks, source.array.meta.chunks))
         return cls(source, Selection.whole(source.shape), cells, tuple(map(range, source.shape)))
 
@@ -88,10 +88,10 @@ class Leaf(Cached):
             return True
         return read <= 2 * math.prod(max(sizes) for sizes in chunks if sizes)
 
-    def leaves(self) -> Iterator[Leaf]:
+    def source_views(self) -> Iterator[SourceView]:
         yield self
 
-    def select(self, second: Selection) -> Leaf:
+    def select(self, second: Selection) -> SourceView:
         if not second.size:
             return replace(self, selection=Selection(second.shape, ()))
         selection = self.selection.then(second)
@@ -103,7 +103,7 @@ class Leaf(Cached):
                 narrowed += [axis] if index.dims else []
         shared_axis = narrowed[0] if narrowed else self.shared_axis
         cells = self._bounded_cells() if 2 * second.size <= self.selection.size else self.cells
-        return Leaf(self.source, selection, cells, tuple(reach), shared_axis)
+        return SourceView(self.source, selection, cells, tuple(reach), shared_axis)
 
     def _bounded_cells(self) -> tuple[Axis, ...]:
         """A small part of a huge block, as of `chunks={"time": -1}`, is read shard by shard."""
@@ -117,7 +117,7 @@ class Leaf(Cached):
         )
         return tuple(map(_finer, self.cells, preferred))
 
-    def rechunk(self, chunks: NewChunks) -> Leaf:
+    def rechunk(self, chunks: NewChunks) -> SourceView:
         """With cells that follow the new chunks, so that blocks are read and not shuffled.
 
         Only an axis that is wholly selected can follow. If another cannot, or the stored chunks are
@@ -138,7 +138,7 @@ class Leaf(Cached):
                 return grown
         return replace(self, cells=tuple(map(_finer, cells, self.cells)))
 
-    def with_prototype(self, prototype: Prototype) -> Leaf:
+    def with_prototype(self, prototype: Prototype) -> SourceView:
         return replace(self, source=self.source.with_prototype(prototype))
 
     def block(self, box: Sequence[Positions], reads: Reads, cuts: Cuts | None) -> Task | TaskRef:
