@@ -53,3 +53,12 @@ def test_links(name):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_architecture_names_files_that_exist():
+    paths = set(
+        re.findall(r"`([\w/]+(?:\.py|\.cu|/))`", PAGES["architecture.md"].read_text("utf-8"))
+    )
+    folders = ROOT, ROOT / "xr_backend", ROOT / "xr_backend/write"
+    assert len(paths) > 50
+    assert [p for p in paths if not any((folder / p).exists() for folder in folders)] == []

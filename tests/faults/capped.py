@@ -3,7 +3,6 @@
 import json
 import resource
 import sys
-import time
 from pathlib import Path
 
 import dask.array
@@ -29,12 +28,11 @@ WAYS = {
 
 
 def outcome(way, path):
-    start = time.process_time()
     try:
         way(path)
     except Exception as error:
-        return isinstance(error, XrBackendError), repr(error), time.process_time() - start
-    return False, "It was read.", 0
+        return isinstance(error, XrBackendError), repr(error)
+    return False, "It was read."
 
 
 if __name__ == "__main__":

@@ -89,7 +89,7 @@ def test_refusals_under_a_memory_cap(tmp_path):
     assert len(outcomes) == 21
     del outcomes["coordinate_bytes"]["verify"]  # which loads no coordinate
     for name, ways in outcomes.items():
-        for way, (ours, message, _) in ways.items():
+        for way, (ours, message) in ways.items():
             assert ours, (name, way, message)
             if name in [*absurd_documents(), "metadata_bytes"]:
                 assert f"xr_backend.limits.{name}" in message, (way, message)
