@@ -92,8 +92,10 @@ def _held(value: Any, dtype: np.dtype) -> NDArray[Any] | None:
         return None if clipped else fill
     # The first writers put down bytes as text, not base64, and some spell out times.
     with suppress(ValueError, OverflowError):
+        if value == "NaN" and dtype.kind in "Mm":
+            return np.array("NaT", dtypes.native(dtype))
         if isinstance(value, str) and dtype.kind in "SMm":
-            meant = np.array("NaT" if value == "NaN" and dtype.kind != "S" else value, dtype.kind)
+            meant = np.array(value, dtype.kind)
             fill = meant.astype(dtypes.native(dtype))
             return fill if np.array_equal(fill, meant, equal_nan=dtype.kind != "S") else None
     return None
