@@ -85,9 +85,6 @@ def test_a_large_mark_in_text_is_exact(tmp_path):
         ("scale_factor", True),
         ("add_offset", "273 K"),
         ("add_offset", {"value": 1}),
-        ("missing_value", "-99 K"),
-        ("_FillValue", "-9,9"),
-        ("_Unsigned", "yes"),
     ],
     ids=str,
 )
@@ -117,12 +114,27 @@ def test_a_write_packs_as_the_read_unpacks(tmp_path, decoded):
     assert zarr.open_array(path / "rain")[:].tolist() == [1, -99, 100, -88] * 2
 
 
-@pytest.mark.parametrize("zarr_format", [2, 3])
-def test_a_missing_value_that_names_no_number_masks_nothing(tmp_path, zarr_format):
-    path = write(tmp_path, {"missing_value": "N/A"}, zarr_format=zarr_format)
-    ours, theirs = (
-        xr.load_dataset(path, engine=engine, consolidated=False)
-        for engine in ("xr_backend", "zarr")
-    )
-    xr.testing.assert_identical(ours, theirs)
-    assert ours.notnull().all().to_dataarray().all()
+@pytest.mark.parametrize(
+    "attrs",
+    [*({"missing_value": text} for text in ("N/A", "-99 (land)", "1 100")), {"_Unsigned": 0}],
+    ids=str,
+)
+def test_an_unclear_mark_has_no_effect_but_a_warning(tmp_path, attrs):
+    path = write(tmp_path, attrs)
+    with pytest.warns(RuntimeWarning, match=f"'rain' .*{next(iter(attrs))} is .*no effect"):
+        assert rain(path).values.tolist() == [1, -99, 100, -88]
+
+
+def test_unsigned_values_stay_so_beside_a_boolean(tmp_path):
+    path = write(tmp_path, {"_Unsigned": False}, "u1", values=np.array([200]))
+    assert rain(path).values.tolist() == [200]
+
+
+@pytest.mark.parametrize(
+    "attrs", [{"missing_value": "2"}, {"scale_factor": "0.5"}, {"_Unsigned": True}], ids=str
+)
+def test_raw_values_append_under_the_spelling_that_they_were_saved_with(tmp_path, attrs):
+    raw = xr.Dataset({"rain": ("x", np.array([-1, 2], "i2"), attrs)})
+    xb.to_zarr(raw, tmp_path / "a")
+    xb.to_zarr(raw, tmp_path / "a", append_dim="x")
+    assert zarr.open_array(tmp_path / "a/rain")[:].tolist() == [-1, 2, -1, 2]

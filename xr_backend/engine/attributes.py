@@ -10,6 +10,7 @@ import base64
 import json
 import re
 import struct
+import warnings
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -23,12 +24,13 @@ _MARKS = ("_FillValue", "missing_value")
 
 
 def respelled(
-    attrs: Mapping[str, Any], dtype: np.dtype, *, typed_fill: bool, strict: bool
+    attrs: Mapping[str, Any], dtype: np.dtype, *, typed_fill: bool = False, applied_to: str = ""
 ) -> dict[str, Any]:
     """The attributes of an array of this type, without those of them that are null or empty.
 
     With `typed_fill`, `_FillValue` is one value of the type, in the JSON that xarray gives it.
-    One that makes no sense is an error if `strict` and xarray would apply it, and else is kept.
+    One that makes no sense is kept. If they are to be `applied_to` a variable, which that names,
+    it is an error where no value could be right without it, and else a warning.
     """
     is_numeric = dtypes.kind(dtype) in "iufc"
     parsers = dict(_PARSERS) if is_numeric else {}
@@ -40,11 +42,15 @@ def respelled(
         try:
             result[name] = parse(attrs[name])
         except (TypeError, ValueError, OverflowError, struct.error):
-            if strict and not name.startswith("valid_"):
+            if not applied_to or name.startswith("valid_"):
+                continue
+            problem = f"The attribute {name} is {attrs[name]!r:.80}, which is not {wanted}."
+            if name in ("scale_factor", "add_offset") or (typed_fill and name == "_FillValue"):
                 raise MetadataError(
-                    f"The attribute {name} is {attrs[name]!r:.80}, which is not {wanted}. Correct "
-                    "it, or open with mask_and_scale=False or drop_variables=."
+                    f"{problem} Correct it, or open with mask_and_scale=False or drop_variables=."
                 ) from None
+            message = f"{applied_to}: {problem} It has no effect until you correct it."
+            warnings.warn(message, RuntimeWarning, stacklevel=1)
         else:
             if result[name] is None:
                 del result[name]
@@ -63,15 +69,12 @@ def _one(value: Any) -> Any:
 
 
 def _marks(value: Any) -> Any:
-    """One number or several. The array's own fill value stays, and so do words such as "N/A"."""
+    """One number or several. If the array's own fill value was put here, it stays."""
     if isinstance(value, np.generic | bool):
         return value
-    try:
-        numbers = _numbers(value)
-    except ValueError:
-        if isinstance(value, str) and not re.search(r"\d", value):
-            return value
-        raise
+    if isinstance(value, str) and re.fullmatch(r"-?\d{1,3}(\s\d{3})+", value):
+        raise ValueError(value)  # "1 000" may be a thousand
+    numbers = _numbers(value)
     return numbers if len(numbers) > 1 else _one(numbers)
 
 
@@ -82,13 +85,14 @@ def _range(value: Any) -> Any:
     return [low, high]
 
 
-def _truth(value: Any) -> str | None:
+def _truth(value: Any) -> Any:
+    """Only xarray's own "false" makes unsigned values signed: as a boolean it may be a default."""
     (word,) = value if isinstance(value, list) else [value]
     if word in (None, ""):
         return None
     if (word := str(word).strip().lower()) not in ("true", "false"):
         raise ValueError(word)
-    return word
+    return word if word == "true" else value
 
 
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {

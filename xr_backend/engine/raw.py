@@ -34,7 +34,8 @@ def raw_variable(
     if not masks and meta.fill_is_encoding:
         encoding["fill_value"] = meta.fill_value
     with array.location():
-        attrs = respelled(attrs, meta.dtype, typed_fill=not masks, strict=to_decode)
+        name = f"Variable {array.path!r} of {array.store.name!r}" if to_decode else ""
+        attrs = respelled(attrs, meta.dtype, typed_fill=not masks, applied_to=name)
     source = Source.raw(array, kept=Kept() if keep else None)
     return Variable(dims, LazyArray(source), attrs, encoding, fastpath=True)
 

@@ -9,6 +9,7 @@ import numpy as np
 from xarray import Variable
 
 from xr_backend.compat.xarray_conventions import decode_cf_variable
+from xr_backend.engine.attributes import respelled
 from xr_backend.errors import MetadataError
 from xr_backend.write.encode import clock as clocks
 from xr_backend.write.encode import marks, packing, text, times
@@ -25,7 +26,7 @@ def is_packed(variable: Variable) -> bool:
 
 
 def check_packing(variable: Variable, dtype: np.dtype, attrs: Mapping[str, Any]) -> None:
-    ours = variable.attrs
+    ours = respelled(variable.attrs, dtype)  # as the stored ones were
     if packing.is_numeric(dtype):
         for key, neutral in _NEUTRAL.items():
             if (marks.listed(ours, [key]) or [neutral]) != (
