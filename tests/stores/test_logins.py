@@ -101,11 +101,17 @@ def test_the_file_at_home_and_what_outranks_it(web, netrc, monkeypatch):
     assert heard(web, "authorization") == [BASIC, "Bearer 1"]
 
 
-def test_a_malformed_file_is_not_quoted(web, netrc):
+def test_a_malformed_file_is_passed_over_and_not_quoted(web, netrc):
     netrc.write_text("machine localhost login me password my hunter2\n")
-    with pytest.raises(StoreError, match="netrc format") as caught:
-        read(opened(web.url, TRUST))
-    assert "hunter2" not in repr([caught.value, caught.value.__context__])
+    with pytest.warns(RuntimeWarning, match="netrc format") as caught:
+        assert read(opened(web.url, TRUST)) == b"data"
+    assert "hunter2" not in str(caught[0].message)
+
+
+@pytest.mark.parametrize("query", ["Signature=1", "a=1&X-Amz-Signature=1", "design=1"])
+def test_no_password_goes_beside_a_signature(web, query):
+    read(opened(f"http://localhost:{web.server_port}?{query}", TRUST))
+    assert heard(web, "authorization") == [BASIC] * (query == "design=1")
 
 
 def test_nothing_follows_from_https_to_http(web, tmp_path, netrc, monkeypatch):
@@ -127,3 +133,16 @@ def test_redirects_that_are_no_login_run_side_by_side(web, tmp_path):
         with ThreadPoolExecutor(8) as pool:
             assert set(pool.map(read, [opened(web.url)] * 8)) == {b"data"}
     assert (len(web.requests), cdn.most_in_flight > 1) == (8, True)
+
+
+def test_a_ticket_for_each_request_is_no_login(web):
+    def answer(request):
+        if request.path == "/ticket":
+            return 302, {"Location": "/k?ticket=1", "Set-Cookie": "balancer=1"}
+        return None if "ticket=1" in request.target else (302, {"Location": "/ticket"})
+
+    web.fault, web.latency = answer, 0.005
+    with ThreadPoolExecutor(24) as pool:
+        assert set(pool.map(read, [store := opened(web.url)] * 48)) == {b"data"}
+    assert len(web.requests) <= 48 * 4
+    assert not store.browser._login.expected

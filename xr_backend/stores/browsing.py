@@ -72,16 +72,18 @@ class Browser:
             return None
 
         try:
-            for hop in range(_REQUESTS):
+            hop = 0
+            while hop < _REQUESTS:
                 sent = login.headers(origin.url, target, was_secure=was_secure) | headers
                 location = origin.get(target, sent, partial(receive, origin.url + target, hop > 0))
                 if location is None:
                     return result[0]
                 was_secure |= origin.url.startswith("https:")
                 origin, target = origin.follow(target, location)
+                hop += 1
                 if _name(target) != _name(asked):
                     if not turn.leave():
-                        origin, target = self._origin, asked
+                        origin, target, hop = self._origin, asked, 0
                 elif login.is_home(origin.url):
                     turn.arrive()
         finally:

@@ -6,7 +6,9 @@ import base64
 import functools
 import netrc
 import os
+import re
 import threading
+import warnings
 from collections.abc import Hashable
 from email.message import Message
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -15,10 +17,10 @@ from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import Request
 
-from xr_backend.errors import StoreError
 from xr_backend.stores.locks import thread_lock
 
 _KEPT = 64  # the logins that a process remembers
+_SIGNED = re.compile(r"[?&](?:x-\w+-)?sig(?:nature)?=", re.I)  # S3 refuses a password beside it
 
 
 class Login:
@@ -32,6 +34,7 @@ class Login:
         self.pid, self.lock = os.getpid(), threading.Lock()
         self.count = 0  # how often a thread has logged in
         self.expected = True  # whether the last redirect to another name was a login
+        self.helps = True  # whether one request's login serves the others
 
     def is_home(self, origin: str) -> bool:
         return origin in (self._home, self._home.replace("http:", "https:", 1))
@@ -40,7 +43,8 @@ class Login:
         """The secrets for one request. `was_secure` is whether HTTPS led to it."""
         at_home, headers = self.is_home(origin), {}
         password = self._passwords and self._passwords.get(urlsplit(origin).hostname or "")
-        if password and (at_home or not was_secure or origin.startswith("https:")):
+        is_safe = at_home or not was_secure or origin.startswith("https:")
+        if password and is_safe and not _SIGNED.search(target):
             headers["authorization"] = password
         if at_home:
             headers |= self._headers
@@ -69,21 +73,22 @@ class LoginAttempt:
 
     def __init__(self, login: Login) -> None:
         self._login, self._count = login, login.count
-        self._left = self._holding = self._came_back = self.got_cookie = False
+        self._left = self._holding = self._came_back = self._restarted = self.got_cookie = False
 
     def leave(self) -> bool:
         """Wait to follow a redirect to another name. False if another thread has logged in since
-        the request was sent, so that it had better be sent again."""
+        the request was sent, so that it had better be sent again. That happens only once."""
         login = self._login
         if self._left:
             return True
-        self._left = True
+        if self._restarted:
+            login.expected = login.helps = False
         if login.expected:
             self._holding = login.lock.acquire()
-        if login.count == self._count and login.expected:
-            return True
-        self._release()
-        self._left, self._count = login.count == self._count, login.count
+        self._left = self._restarted or login.count == self._count
+        self._restarted = not self._left
+        if not (self._left and login.expected):
+            self._release()
         return self._left
 
     def arrive(self) -> None:
@@ -92,7 +97,7 @@ class LoginAttempt:
 
     def end(self) -> None:
         if self._left:
-            self._login.expected = self._came_back and self.got_cookie
+            self._login.expected = self._came_back and self.got_cookie and self._login.helps
             self._login.count += self._login.expected
         self._left = False
         self._release()
@@ -134,7 +139,9 @@ def _read_netrc() -> dict[str, str]:
             for host, (user, account, word) in entries.items()
             if host != "default"
         }
-    raise StoreError(f"Could not read {path!r}: {problem}. Correct it, or name another in NETRC.")
+    message = f"Going on without {path!r}: {problem}. Correct it, or name another in NETRC."
+    warnings.warn(message, RuntimeWarning, stacklevel=1)
+    return {}
 
 
 def _merged(given: str, newer: str) -> str:
