@@ -180,11 +180,18 @@ def test_a_profiles_endpoint_and_region_are_used(web, tmp_path, monkeypatch):
     assert store._endpoint() == web.url
     assert whole(store, "k") == b"1"
     assert "/lab-1/" in web.requests[0].headers["authorization"]
-    for text in ("secret hunter2", "[default]\nservices = none"):
-        (tmp_path / "config").write_text(text)
-        with pytest.raises(StoreError, match="endpoint_url") as caught:
-            opened("s3://b", {"anon": True})
-        assert "hunter2" not in repr([caught.value, caught.value.__context__])
+    (tmp_path / "config").write_text("[default]\nservices = none")
+    with pytest.raises(StoreError, match="endpoint_url"):
+        opened("s3://b", {"anon": True})
+
+
+@pytest.mark.parametrize(
+    "start", [b"\xef\xbb\xbf[default]", b"a=1\n# caf\xe9\n[default]", b"[default]\ncli_pager\n= 1"]
+)
+def test_an_untidy_aws_file_is_read(tmp_path, monkeypatch, start):
+    (tmp_path / "config").write_bytes(start + b"\nendpoint_url = http://127.0.0.1:1 # mine")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    assert opened("s3://b", {"anon": True})._endpoint() == "http://127.0.0.1:1"
 
 
 @pytest.mark.parametrize("protocol", ["gs", "http"])
@@ -215,11 +222,14 @@ def test_a_socks_proxy_is_refused(web, monkeypatch, protocol):
     options = {"anon": True, "endpoint_url": web.url}
     given = ("s3://b", options) if protocol == "s3" else (web.url,)
     with monkeypatch.context() as patch:
-        patch.delenv("no_proxy")
+        patch.setenv("no_proxy", "10.0.0.0/8")
         patch.delenv("NO_PROXY")
         with pytest.raises(UnsupportedError, match="http_proxy names a socks5h proxy"):
             opened(*given).get("k")
     assert web.connections == 0
+    assert opened(*given).get("k") is None
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.setenv(name, "localhost, 127.0.0.0/8")
     assert opened(*given).get("k") is None
 
 

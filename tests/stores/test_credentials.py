@@ -46,14 +46,26 @@ def test_the_second_look_at_a_bare_404_is_signed_too(web, monkeypatch):
     assert OTHER not in repr(web.requests)
 
 
-@pytest.mark.parametrize("part", ["key", "secret", "token"])
-def test_part_of_an_s3_credential_is_not_completed(web, monkeypatch, part):
+@pytest.fixture
+def environment(monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
         monkeypatch.setenv(name, OTHER)
+
+
+def test_another_key_is_not_completed(web, environment):
     with pytest.raises(UnsupportedError, match="together"):
-        whole(opened("s3://b", {part: "mine", "endpoint_url": web.url}), "k")
-    assert whole(opened("s3://b", {"endpoint_url": web.url}), "k") == b"data"
-    assert [request.headers["x-amz-security-token"] for request in web.requests] == [OTHER]
+        whole(opened("s3://b", {"key": "mine", "endpoint_url": web.url}), "k")
+    assert not web.requests
+
+
+@pytest.mark.parametrize(
+    "part", [{}, {"key": OTHER}, {"key": OTHER, "secret": OTHER}, {"token": "mine"}]
+)
+def test_the_environments_key_is_completed_and_signs_the_second_look(web, environment, part):
+    web.fault = lambda r: None if f"={OTHER}/" in repr(r) else (302, {"Location": "/login"})
+    store = opened("s3://b", part | {"endpoint_url": web.url})
+    assert (whole(store, "k"), store.get("none")) == (b"data", None)
+    assert web.requests[0].headers["x-amz-security-token"] == part.get("token", OTHER)
 
 
 @pytest.mark.parametrize(

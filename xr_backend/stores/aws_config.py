@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import configparser
 import os
+import re
+from contextlib import suppress
 
 from xr_backend.errors import StoreError
 
 ENDPOINT_VARIABLES = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT")
 _FILES = {"AWS_CONFIG_FILE": "~/.aws/config", "AWS_SHARED_CREDENTIALS_FILE": "~/.aws/credentials"}
+_SECTION_OR_SETTING = re.compile(r"\s*(?:\[[^]#]+\]|\w[^=:#]*[=:])")
 
 Sections = dict[str, dict[str, str]]
 
@@ -46,15 +49,9 @@ def _endpoint(profile: dict[str, str], config: Sections) -> str | None:
 
 
 def _read(path: str) -> Sections:
-    parser = configparser.RawConfigParser(strict=False)
-    try:
-        parser.read(path, "utf-8")
-    except (configparser.Error, UnicodeError):  # their messages may quote a secret
-        pass
-    else:
-        sections = parser.sections()
-        return {" ".join(name.replace('"', "").split()): dict(parser[name]) for name in sections}
-    raise StoreError(
-        f"{path!r} is not a valid AWS configuration file. Correct it, or pass 'endpoint_url' in "
-        "storage_options."
-    )
+    """A line that means nothing to us must not hide the others, or stop the store."""
+    parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=["#"])
+    with suppress(OSError), open(path, encoding="utf-8-sig", errors="replace") as file:
+        parser.read_file(["[before any section]", *filter(_SECTION_OR_SETTING.match, file)])
+    sections = parser.sections()
+    return {" ".join(name.replace('"', "").split()): dict(parser[name]) for name in sections}

@@ -60,13 +60,8 @@ class BucketStore(ObjectStore):
         return client
 
     def check_absent(self, key: str, url: str) -> None:
-        """A gateway may send strangers elsewhere, so keys that are at hand sign the request."""
-        service, config = self.bucket.service, self.bucket.config
-        if (
-            service == "s3"
-            and credentials.given(service, config)
-            and not config.get("skip_signature")
-        ):
+        """A gateway may send strangers elsewhere, so this request is signed as the first was."""
+        if self.bucket.service == "s3" and credentials.signs(self.bucket.config):
             url = obstore.sign(self.client(), "GET", key, timedelta(minutes=1)).replace("%2F", "/")
         super().check_absent(key, url)
 

@@ -1,4 +1,4 @@
-"""Make obstore sign in with the credentials that were given, and with those alone.
+"""Make obstore sign in with the credentials that were given, and with no one else's.
 
 It starts from the environment's variables, and cannot be told to forget one.
 """
@@ -43,12 +43,24 @@ def are_whole(service: str, config: dict[str, Any]) -> bool:
     return names >= {"access_key_id", "secret_access_key"} if service == "s3" else bool(names)
 
 
-def check_whole(service: str, config: dict[str, Any]) -> None:
-    if not are_whole(service, config):
+def s3_keys(config: dict[str, Any]) -> dict[str, str]:
+    """The given credentials. The environment adds to them only if the key is its own."""
+    keys = {name: config[name] for name in given("s3", config)}
+    if (own := os.getenv("AWS_ACCESS_KEY_ID")) == keys.get("access_key_id", own):
+        around = {name: os.getenv(f"AWS_{name.upper()}") for name in CREDENTIALS["s3"]}
+        keys = {name: value for name, value in around.items() if value} | keys
+    if not are_whole("s3", keys):
         raise UnsupportedError(
-            "storage_options hold only part of a credential, and the rest is not taken from the "
-            "environment. Give 'key' and 'secret' together, with their 'token' if any."
+            "storage_options hold only part of a credential, and the environment does not hold "
+            "the rest of it. Give 'key' and 'secret' together, with their 'token' if any."
         )
+    return keys
+
+
+def signs(config: dict[str, Any]) -> bool:
+    """Whether obstore signs its requests to S3."""
+    skips = os.getenv("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
+    return not config.get("skip_signature", skips and not given("s3", config))
 
 
 def client_arguments(service: str, config: dict[str, Any]) -> dict[str, Any]:
@@ -70,9 +82,9 @@ def client_arguments(service: str, config: dict[str, Any]) -> dict[str, Any]:
                 "that variable, or install gcsfs."
             )
         return {"config": config}
-    check_whole(service, config)
-    keys = {name: config[name] for name in ("access_key_id", "secret_access_key")}
-    return {"config": config} | _provider(**keys, token=config.get("session_token") or None)
+    keys = s3_keys(config)
+    token = keys.pop("session_token", None)
+    return {"config": config | keys} | _provider(**keys, token=token)
 
 
 def google_rival(config: dict[str, Any]) -> str | None:

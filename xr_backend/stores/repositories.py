@@ -74,9 +74,8 @@ def _storage(icechunk: Any, address: str, storage_options: dict[str, Any]) -> An
     config, endpoint = bucket.config, bucket.config.get("endpoint")
     if config.get("skip_signature"):
         who: dict[str, Any] = {"anonymous": True}
-    elif names := credentials.given("s3", config):
-        credentials.check_whole("s3", config)
-        who = {name: config[name] for name in names}
+    elif credentials.given("s3", config):
+        who = credentials.s3_keys(config)
     else:
         who = {"from_env": True}
     return icechunk.s3_storage(
