@@ -138,3 +138,12 @@ def test_a_repository_without_icechunk(tmp_path, monkeypatch):
         opened(tmp_path)
     (tmp_path / "zarr.json").write_text("{}")  # a group whose members have those names
     assert whole(opened(tmp_path), "zarr.json") == b"{}"
+
+
+def test_a_login_page_is_not_a_targets_data(web, tmp_path):
+    page = 206, {"Content-Type": "text/html", "Content-Range": "bytes 0-15/99"}, b"<html>".ljust(16)
+    web.fault = lambda r: page if r.path == "/login" else (302, {"Location": "/login"})
+    path = write_references(tmp_path, f"{web.url}/values")
+    for read in (lambda: whole(opened(path), "t/0"), lambda: xb.open_zarr(path).t[:2].load()):
+        with pytest.raises(StoreError, match="sends a page"):
+            read()

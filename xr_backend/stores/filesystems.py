@@ -165,11 +165,11 @@ class FsspecStore(Store):
 
         return retrying(attempt, self.settings)
 
-    def watching(self, key: str) -> AbstractContextManager[None]:
-        """Within it, a login page does not pass for the object `key`."""
-        return (
-            watching(_innermost(self.fs), self.prefix + key, key) if self.is_web else nullcontext()
-        )
+    def watching(self, path: str, key: str) -> AbstractContextManager[None]:
+        """Within it, a login page does not pass for the object `key`, which is at `path`."""
+        if not self.is_web:
+            return nullcontext()
+        return watching(_innermost(self.fs), path, key, self.settings)
 
     def _lock(self, path: str) -> AbstractContextManager[Any]:
         """A blocking file system may have one connection, and a cache must fill a file once."""
@@ -252,7 +252,7 @@ class _FsspecReader(RangeReader):
 
     def _call(self, what: str | Callable[[Any], Any], **keywords: Any) -> Any:
         try:
-            with self._store.watching(self._key):
+            with self._store.watching(self._path, self._key):
                 if isinstance(what, str):
                     return self._store.call(what, self._path, **keywords)
                 return self._store.run(what, self._path)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qsl, unquote, urlsplit
 
+from xr_backend.runtime.options import Remote
 from xr_backend.stores.base import Forbidden
 from xr_backend.stores.keys import METADATA
 from xr_backend.stores.redact import public_url
@@ -15,33 +16,68 @@ LOGIN_REMEDY = (
 )
 SENDS_A_PAGE = "sends a page in place of the object"
 _HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype\s+html|html|head|body)[\s>]", re.I)
+_BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # no text has these
+_LOGIN = re.compile(r"log[-_]?[io]n|sign[-_]?[io]n|auth|\b(?:sso|saml2?|cas|idp|urs)\b", re.I)
+_FILE_FIELDS = {"path", "file", "files", "filename", "filepath", "key", "name", "object"}
+_WAY_OUT = (
+    " If that is its answer for keys that do not exist, use "
+    "dask.config.set({'xr_backend.remote.forbidden_is_missing': True})."
+)
 
 
 class LedAway(Forbidden):
     """What answered is not the object, so nothing is known of whether that exists."""
 
     @classmethod
-    def to(cls, url: str, found: str) -> LedAway:
-        return cls(f"The server redirects to {shown(url)!r}, which {found}. {LOGIN_REMEDY}")
+    def to(cls, url: str, found: str, more: str = "") -> LedAway:
+        return cls(f"The server redirects to {shown(url)!r}, which {found}. {LOGIN_REMEDY}{more}")
 
 
-def check_landing(key: str, url: str, status: int, content_type: str) -> None:
+def check_landing(key: str, url: str, status: int, content_type: str, settings: Remote) -> None:
     """Raise unless the reply from `url`, where redirects ended, speaks for the object `key`.
 
-    An address that ends in the key may say that there is no such object. Any other may only
+    An address that names the key may say that there is no such object. Any other may only
     deliver it, as those do that name an object by its hash.
     """
     renamed = not ends_in(url, key)
     if status in (200, 206):
-        is_json = key.endswith(".json") or key.rpartition("/")[2] in METADATA
-        if "html" in content_type.lower() or (renamed and "json" in content_type and not is_json):
+        if "html" in content_type.lower() or (
+            renamed and "json" in content_type and not _is_json(key)
+        ):
             raise LedAway.to(url, SENDS_A_PAGE)
-    elif renamed and status in (401, 403, 404):
-        raise LedAway.to(url, f"is not the object and answered {status}")
+    elif renamed and status == 401:
+        raise LedAway.to(url, "is not the object and answered 401")
+    elif status in (403, 404):
+        check_denial(key, url, settings)
 
 
-def ends_in(url: str, key: str) -> bool:
-    return unquote(urlsplit(url).path).endswith(f"/{key}")
+def check_denial(key: str, url: str, settings: Remote) -> None:
+    """Raise unless a 403 or 404 from `url` may be taken as the object's own."""
+    if ends_in(url, key, "(?:/content|/download)?"):
+        return
+    parts = urlsplit(url)
+    fields = {name.lower() for name, value in parse_qsl(parts.query) if f"/{key}" in f"/{value}"}
+    # A login page is known by its name, or by being told where to send the user back to.
+    if _LOGIN.search(f"{parts.hostname}{parts.path}") or fields - _FILE_FIELDS:
+        raise LedAway.to(url, "is not the object")
+    if not fields and not settings.forbidden_is_missing:
+        raise LedAway.to(url, "is not the object", _WAY_OUT)
+
+
+def ends_in(url: str, key: str, then: str = "") -> bool:
+    """Whether the path ends in the key and the pattern `then`, apart from a ";session"."""
+    return bool(re.search(rf"/{re.escape(key)}{then}(?:;[^/]*)?\Z", unquote(urlsplit(url).path)))
+
+
+def is_data(key: str, part: memoryview) -> bool:
+    """Whether these bytes of `key` can be no part of a web page, whatever their label says."""
+    if _is_json(key):
+        return bytes(part[:256]).lstrip().startswith(b"{")
+    return _BINARY.search(part) is not None
+
+
+def _is_json(key: str) -> bool:
+    return key.endswith(".json") or key.rpartition("/")[2] in METADATA
 
 
 def is_html(start: memoryview) -> bool:

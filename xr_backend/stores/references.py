@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from numbers import Integral
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 import fsspec
 from fsspec.core import split_protocol
@@ -39,8 +41,10 @@ class ReferenceStore(FsspecStore, Referring):
         return None
 
     def open_target(self, url: str) -> Reader:
-        files = FsspecStore(self.fs.fss[split_protocol(url)[0]], "", self.settings)
-        return _TargetReader(files, url)
+        return _TargetReader(self._files_of(url), url)
+
+    def _files_of(self, url: str) -> FsspecStore:
+        return FsspecStore(self.fs.fss[split_protocol(url)[0]], "", self.settings)
 
     def fetch(self, key: str) -> memoryview:
         path = (self.prefix + key).lstrip("/")
@@ -53,9 +57,13 @@ class ReferenceStore(FsspecStore, Referring):
                 )
             raise Absent(key)
         points = isinstance(reference, list | tuple)
+        watch: AbstractContextManager[None] = nullcontext()
         if points:
             self._check_target(reference[0])
-        data = self.call("cat_file", path)
+            if (url := reference[0] or self.fs.target) and split_protocol(url)[0] in self.fs.fss:
+                watch = _watching(self._files_of(url), url)
+        with watch:
+            data = self.call("cat_file", path)
         if points and len(reference) == 3:
             _check_size(data, reference[2])
         return memoryview(data)
@@ -140,7 +148,8 @@ class _TargetReader(Reader):
 
     def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
         try:
-            data = self._files.call("cat_file", self._url, start=start, end=stop)
+            with _watching(self._files, self._url):
+                data = self._files.call("cat_file", self._url, start=start, end=stop)
         except Absent:
             raise StoreError(
                 f"A reference points at {public_url(self._url)!r}, which does not exist. Restore "
@@ -157,6 +166,10 @@ class _TargetReader(Reader):
         raise NotImplementedError
 
     read_all = read_tail  # type: ignore[assignment]
+
+
+def _watching(files: FsspecStore, url: str) -> AbstractContextManager[None]:
+    return files.watching(url, unquote(urlsplit(url).path.rpartition("/")[2]))
 
 
 def _check_size(data: bytes, size: int) -> None:

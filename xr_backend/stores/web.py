@@ -30,7 +30,15 @@ from xr_backend.stores.ranged import (
     read_stream,
 )
 from xr_backend.stores.redact import digest, public_url
-from xr_backend.stores.redirects import LOGIN_REMEDY, SENDS_A_PAGE, LedAway, check_landing, is_html
+from xr_backend.stores.redirects import (
+    LOGIN_REMEDY,
+    SENDS_A_PAGE,
+    LedAway,
+    check_landing,
+    ends_in,
+    is_data,
+    is_html,
+)
 from xr_backend.stores.retry import Transient, forbidden
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,19})-(\d{1,19})/(\d{1,19})")
@@ -38,6 +46,7 @@ _ENCODINGS = re.compile(r"\b(?:gzip|deflate|br|zstd|compress)\b")
 _INDEX_PAGE = re.compile(r"<title>\s*(?:Index of|Directory listing)", re.I)
 _LINK = re.compile(r"""<a\s[^<>]*?href=["']([^"'?#<>\[\]]+/)["']""", re.I)
 _PAGE_BYTES = 16 * 2**20
+_SNIFFED = 4096  # the bytes that tell data from a page
 
 
 class HttpStore(Store):
@@ -130,6 +139,7 @@ class HttpReader(RangeReader):
         if self.mark and self.mark.exact:
             headers["If-Match"] = str(self.mark.stamp)
         buffers: list[memoryview] = []
+        doubted: list[str] = []  # mirrors that label what they send as HTML
 
         def buffer(size: int) -> memoryview:
             """The caller's memory is asked for once, however many attempts there are."""
@@ -153,13 +163,22 @@ class HttpReader(RangeReader):
             if moved_to is None:
                 return read(response)
             content_type = response.headers.get("Content-Type", "")
-            check_landing(self._key, moved_to, response.status, content_type)
+            if "html" in content_type.lower() and ends_in(moved_to, self._key):
+                doubted.append(moved_to)
+                content_type = ""
+            check_landing(self._key, moved_to, response.status, content_type, self._settings)
             reply = read(response)
             if reply.start == 0 and is_html(reply.data):
                 raise LedAway.to(moved_to, SENDS_A_PAGE)
             return reply
 
-        return self._store.browser.get(self._target, headers, use)
+        reply = self._store.browser.get(self._target, headers, use)
+        if doubted and not is_data(self._key, reply.data):
+            seen_enough = reply.start == 0 and len(reply.data) >= min(_SNIFFED, reply.mark.size)
+            is_second = (start, stop) == (0, _SNIFFED)
+            if seen_enough or is_second or self._get_range(0, _SNIFFED, None).mark != reply.mark:
+                raise LedAway.to(doubted[-1], SENDS_A_PAGE)
+        return reply
 
     def _read_ignored(self, response: BaseHTTPResponse, start: int, stop: int | None) -> Reply:
         """The server sends all of the object. Keep it if it fits in memory, or else the range."""
