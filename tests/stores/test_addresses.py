@@ -9,6 +9,7 @@ import pytest
 import xarray as xr
 
 import xr_backend as xb
+from tests.servers import serve
 from tests.stores.kinds import opened, whole
 from xr_backend.cli.main import main
 from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
@@ -106,6 +107,10 @@ def test_references_in_a_bucket_share_its_options(s3, tmp_path):
     write_references(tmp_path, f"{s3.url}/a/values")
     s3.upload(tmp_path, "a")
     check(f"{s3.url}/a/refs.json", storage_options=s3.options)
+    s3.put("a.parq/.zmetadata", b'{"record_size": 9}')
+    for name in ("a/refs.json", "a.parq"):
+        with pytest.raises(UnsupportedError, match="Cannot write to"):
+            opened(f"{s3.url}/{name}", s3.options, writable=True)
 
 
 @pytest.mark.parametrize("target", ["{}/values", "file://{}/values", "memory://{}/values"])
@@ -126,6 +131,8 @@ def test_a_repository_by_its_url(repository, web, s3):
     check(f"icechunk::{web.url}/repo")
     s3.upload(repository, "a.icechunk")
     check(f"{s3.url}/a.icechunk", storage_options=s3.options)
+    with pytest.raises(UnsupportedError, match="Cannot write to"):
+        opened(f"{s3.url}/a.icechunk", s3.options, writable=True)
     with pytest.raises(StoreError, match="Icechunk cannot open"):
         opened(f"{web.url}/none.icechunk")
 
@@ -147,3 +154,31 @@ def test_a_login_page_is_not_a_targets_data(web, tmp_path):
     for read in (lambda: whole(opened(path), "t/0"), lambda: xb.open_zarr(path).t[:2].load()):
         with pytest.raises(StoreError, match="sends a page"):
             read()
+
+
+def test_headers_do_not_follow_references_to_another_host(web, tmp_path):
+    with serve(tmp_path) as other:
+        write_references(tmp_path, f"{other.url}/values")
+        web.fault = lambda r: (302, {"Location": other.url + r.path})
+        store = opened(f"{web.url}/refs.json", {"headers": {"X-Key": "1"}})
+        assert (len(whole(store, "t/0")), store.get("t/9")) == (16, None)
+    assert [{"x-key" in r.headers for r in s.requests} for s in (web, other)] == [{True}, {False}]
+
+
+def test_references_in_parquet_on_a_server(web, tmp_path):
+    (tmp_path / "a.parq").mkdir()
+    (tmp_path / "a.parq/.zmetadata").write_text(
+        json.dumps({"metadata": METADATA, "record_size": 9})
+    )
+    store = opened(f"{web.url}/a.parq", {"remote_protocol": "http"})
+    assert json.loads(whole(store, ".zgroup")) == METADATA[".zgroup"]
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.parq", "a.icechunk"])
+def test_zarr_under_a_misleading_name(web, s3, tmp_path, name):
+    DATA.to_zarr(tmp_path / name, zarr_format=2)
+    check(f"{web.url}/{name}")
+    for url, given in ((f"memory://{s3.name}-{name}", None), (f"{s3.url}/{name}", s3.options)):
+        for _ in range(2):
+            xb.to_zarr(DATA, url, mode="w", storage_options=given)
+        check(url, storage_options=given)

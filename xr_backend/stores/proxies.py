@@ -29,7 +29,7 @@ def proxy_for(origin: str) -> str | None:
 
 def _in_exempt_network(origin: str) -> bool:
     """obstore and curl take entries such as 10.0.0.0/8 in no_proxy, and urllib does not."""
-    for entry in (os.getenv("no_proxy") or os.getenv("NO_PROXY", "")).split(","):  # noqa: SIM112
+    for entry in (os.getenv("no_proxy") or os.getenv("NO_PROXY", "")).split(","):
         with suppress(ValueError):
             if ip_address(urlsplit(origin).hostname or "") in ip_network(entry.strip(), False):
                 return True

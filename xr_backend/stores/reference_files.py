@@ -29,26 +29,45 @@ def is_references_path(path: str) -> bool:
         if os.path.isfile(summary) and not os.path.exists(os.path.join(path, ".zgroup")):
             with open(summary, "rb") as file:
                 text = file.read()
-            return b'"record_size"' in text and b'"zarr_consolidated_format"' not in text
+            return is_parquet_summary(text)
     return False
 
 
-def load_references(url: str, **storage_options: Any) -> tuple[Any, str]:
+def is_parquet_summary(text: bytes) -> bool:
+    """Whether this .zmetadata is that of references, and not Zarr's own."""
+    return b'"record_size"' in text and b'"zarr_consolidated_format"' not in text
+
+
+def split_options(storage_options: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Those for the references' targets, and those for their own address."""
+    own = {name: value for name, value in storage_options.items() if name in _OWN_OPTIONS}
+    return own, {name: value for name, value in storage_options.items() if name not in own}
+
+
+def load_references(
+    url: str, web: dict[str, Any] | None, /, **storage_options: Any
+) -> tuple[Any, str]:
     """As fsspec's `url_to_fs`, for the references at `url`.
 
     The references choose their targets, so the options for their own address go no further than
-    the same cloud service. Headers, which any host would be sent, go nowhere.
+    the same cloud service. Headers, which any host would be sent, go nowhere. `web` holds the
+    arguments of `WebFiles`, if that is to fetch them.
     """
     from fsspec import filesystem, url_to_fs
 
-    own = {name: value for name, value in storage_options.items() if name in _OWN_OPTIONS}
-    rest = {name: value for name, value in storage_options.items() if name not in own}
+    from xr_backend.stores.web_files import PROTOCOL
+
+    own, rest = split_options(storage_options)
     scheme = url.partition("://")[0].lower()
     if rest and scheme in SERVICES and own.keys().isdisjoint({"remote_options", "remote_protocol"}):
         own |= {"remote_protocol": scheme, "remote_options": rest}
-    holder, path = url_to_fs(url, **rest)
+    if web:
+        rest, own["target_protocol"] = web, PROTOCOL
+    holder, path = (filesystem(PROTOCOL, **web), url) if web else url_to_fs(url, **rest)
     if _PARQUET.search(url) or os.path.isdir(url):
         url, path = url.rstrip("/"), f"{path.rstrip('/')}/.zmetadata"
+        if not is_parquet_summary(holder.cat_file(path)):
+            raise FileNotFoundError("It holds no references")
     holder.invalidate_cache(path)
     # fsspec keeps one file system for equal arguments, even after the references have changed.
     version = holder.ukey(path)

@@ -15,6 +15,7 @@ from fsspec.core import split_protocol
 
 from xr_backend.errors import CorruptDataError, StoreError, UnsupportedError
 from xr_backend.runtime import tally
+from xr_backend.stores import web_files
 from xr_backend.stores.base import Absent, Allocate, Reader, Referring
 from xr_backend.stores.cloud_options import SERVICES
 from xr_backend.stores.filesystems import FsspecStore
@@ -107,7 +108,7 @@ class ReferenceStore(FsspecStore, Referring):
         """Those that the user has named, for the references or for their targets."""
         given = self._given
         named = {_protocol(given["fo"]), given.get("target_protocol"), given.get("remote_protocol")}
-        return named.difference(_LOCAL)
+        return named.difference(_LOCAL, [web_files.PROTOCOL])
 
     @cached_property
     def _skips_generated(self) -> bool:

@@ -5,22 +5,30 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from xr_backend.errors import NotFoundError, StoreError, UnsupportedError
+from xr_backend.errors import NotFoundError, StoreError, UnsupportedError, XrBackendError
 from xr_backend.runtime.options import Options
 from xr_backend.stores import cloud_options, repositories
-from xr_backend.stores.base import Store
+from xr_backend.stores.base import Absent, Forbidden, Store
 from xr_backend.stores.local import LocalStore
 from xr_backend.stores.modes import READERS
 from xr_backend.stores.redact import describe, public_url
-from xr_backend.stores.reference_files import is_references_path, is_references_url, load_references
+from xr_backend.stores.reference_files import (
+    is_parquet_summary,
+    is_references_path,
+    is_references_url,
+    load_references,
+    split_options,
+)
 from xr_backend.stores.subtree import subtree
 
 _URL = re.compile(r"([a-z][a-z0-9+.\-_]+)(://|::)", re.I)
 _CHAIN = re.compile(r"::(?![0-9a-f:.]*\])", re.I)  # not the "::" of an IPv6 address
 _WEB_ZIP = re.compile(r"([^?#]+://[^?#]+)/([^/?#]+\.zip)(\?[^#]*)?", re.I)
+_ROOTS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def is_url(text: str) -> bool:
@@ -70,13 +78,52 @@ def from_url(url: str, options: Options, storage_options: dict[str, Any], writab
     scheme = scheme.lower()
     if scheme in ("file", "local"):
         return from_path(_file_path(rest), options, writable, storage_options)
-    if repositories.is_repository_url(url):
+    is_repository = repositories.is_repository_url(url)
+    if not is_repository and (_CHAIN.search(url) or not is_references_url(url)):
+        return _zarr_at(url, options, storage_options, writable)
+
+    def zarr_at(address: str) -> Store:
+        return _zarr_at(address, options, storage_options, writable)
+
+    is_certain = url.startswith(repositories.PREFIX)  # a suffix is only a hint
+    if writable and not is_certain and not _is_taken(url, zarr_at):
+        return zarr_at(url)
+    try:
+        if not is_repository:
+            return _references(url, options, storage_options, writable)
         address = url.removeprefix(repositories.PREFIX)
         return repositories.open_repository(address, storage_options, options.remote, writable)
+    except XrBackendError:
+        with suppress(XrBackendError):
+            if not (writable or is_certain) and _has(store := zarr_at(url), *_ROOTS):
+                return store
+        raise
+
+
+def _is_taken(url: str, zarr_at: Callable[[str], Store]) -> bool:
+    """Whether references or a repository are at a URL that is named like them."""
+    (store := zarr_at(url)).check_writable()
+    if repositories.is_repository_url(url):
+        return _has(store, "repo", "refs/branch.main/ref.json")
+    folder, _, name = url.rpartition("/")
+    if not name.lower().endswith(".json"):
+        return is_parquet_summary(bytes(store.get(".zmetadata") or b""))
+    is_bucket = folder.removesuffix(":/") in cloud_options.SERVICES
+    return not is_bucket and _has(zarr_at(f"{folder}/"), name)
+
+
+def _has(store: Store, *keys: str) -> bool:
+    for key in keys:
+        with suppress(Absent, Forbidden), store.open(key) as reader:
+            reader.read_all(0)
+            return True
+    return False
+
+
+def _zarr_at(url: str, options: Options, storage_options: dict[str, Any], writable: bool) -> Store:
+    scheme = url.partition("://")[0].lower()
     if _CHAIN.search(url):
         return _through_fsspec(url, options, storage_options, writable)
-    if is_references_url(url):
-        return _references(url, options, storage_options, writable)
     if scheme in ("http", "https") and (given := _web_options(storage_options)) is not None:
         from xr_backend.stores.web import HttpStore
 
@@ -116,9 +163,18 @@ def _references(
     if writable:
         raise UnsupportedError(
             f"Cannot write to {public_url(address)!r}: it is a file or folder of Kerchunk "
-            "references, or is named like one. Write to another place."
+            "references. Write to another place."
         )
-    store = _through_fsspec(address, options, storage_options, writable, load_references)
+    web = None
+    if address.lower().startswith(("http://", "https://")) and (
+        given := _web_options(split_options(storage_options)[1])
+    ):
+        web = {"settings": options.remote, "given": given}
+
+    def load(url: str, **given: Any) -> tuple[Any, str]:
+        return load_references(url, web, **given)
+
+    store = _through_fsspec(address, options, storage_options, writable, load)
     store.consolidates = False  # the references hold all metadata in one place
     return store
 
