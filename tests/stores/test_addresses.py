@@ -147,9 +147,10 @@ def test_a_repository_without_icechunk(tmp_path, monkeypatch):
     assert whole(opened(tmp_path), "zarr.json") == b"{}"
 
 
-def test_a_login_page_is_not_a_targets_data(web, tmp_path):
-    page = 206, {"Content-Type": "text/html", "Content-Range": "bytes 0-15/99"}, b"<html>".ljust(16)
-    web.fault = lambda r: page if r.path == "/login" else (302, {"Location": "/login"})
+@pytest.mark.parametrize(("place", "label"), [("/in", "text/html"), ("/in.html", "")])
+def test_a_login_page_is_not_a_targets_data(web, tmp_path, place, label):
+    page = 206, {"Content-Type": label, "Content-Range": "bytes 0-15/99"}, b"<html>".ljust(16)
+    web.fault = lambda r: page if r.path == place else (302, {"Location": place})
     path = write_references(tmp_path, f"{web.url}/values")
     for read in (lambda: whole(opened(path), "t/0"), lambda: xb.open_zarr(path).t[:2].load()):
         with pytest.raises(StoreError, match="sends a page"):

@@ -1,6 +1,7 @@
 """Credentials that are given outright are never mixed with those that lie around."""
 
 import json
+from types import SimpleNamespace
 
 import fsspec
 import pytest
@@ -46,6 +47,18 @@ def test_the_second_look_at_a_bare_404_is_signed_too(web, monkeypatch):
     assert OTHER not in repr(web.requests)
 
 
+def test_our_signature_is_botocores(web):
+    auth, requests = map(pytest.importorskip, ["botocore.auth", "botocore.awsrequest"])
+    opened("s3://b", {"key": "k", "secret": "s", "token": "t", "endpoint_url": web.url}).get("a b")
+    sent = web.requests[1]
+    headers = {name: value for name, value in sent.headers.items() if name.startswith("x-amz")}
+    request = requests.AWSRequest("GET", web.url + sent.target, headers)
+    request.context["timestamp"] = headers["x-amz-date"]
+    signer = auth.S3SigV4Auth(SimpleNamespace(secret_key="s"), "s3", "us-east-1")
+    text = signer.string_to_sign(request, signer.canonical_request(request))
+    assert sent.headers["authorization"].endswith(f"={signer.signature(text, request)}")
+
+
 @pytest.fixture
 def environment(monkeypatch):
     for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"):
@@ -62,7 +75,9 @@ def test_another_key_is_not_completed(web, environment):
     "part", [{}, {"key": OTHER}, {"key": OTHER, "secret": OTHER}, {"token": "mine"}]
 )
 def test_the_environments_key_is_completed_and_signs_the_second_look(web, environment, part):
-    web.fault = lambda r: None if f"={OTHER}/" in repr(r) else (302, {"Location": "/login"})
+    web.fault = lambda r: (
+        None if OTHER in r.headers.get("authorization", "") else (302, {"Location": "/login"})
+    )
     store = opened("s3://b", part | {"endpoint_url": web.url})
     assert (whole(store, "k"), store.get("none")) == (b"data", None)
     assert web.requests[0].headers["x-amz-security-token"] == part.get("token", OTHER)

@@ -78,8 +78,8 @@ def test_another_name_may_deliver_the_object(web, store):
 @pytest.mark.parametrize(
     ("location", "reply"),
     [
-        ("/login", (200, {}, PAGE)),
-        ("/login", (200, {"Content-Type": "application/json"}, b'{"error": "sign in"}')),
+        ("/in", (200, {}, PAGE)),
+        ("/in", (200, {"Content-Type": "application/json"}, b'{"error": "sign in"}')),
         ("/login/{key}", (200, HTML, b"Sign in")),
         ("/login?path={key}", 404),
         ("/portal?next=/b/{key}", 404),

@@ -11,14 +11,16 @@ from typing import Any
 import obstore
 from obstore.store import AzureStore, GCSStore, S3Store
 
-from xr_backend.errors import StoreError
+from xr_backend.errors import StoreError, UnsupportedError
 from xr_backend.runtime.options import Remote
 from xr_backend.stores import aws_config, credentials
 from xr_backend.stores.cloud_options import Bucket
+from xr_backend.stores.hidden_redirects import check_redirects
 from xr_backend.stores.objects import ObjectStore
 from xr_backend.stores.proxies import proxy_for
 from xr_backend.stores.redact import cloud_variables, digest, public_url
 from xr_backend.stores.retry import FIRST_PAUSE, LONGEST_PAUSE, Transient
+from xr_backend.stores.signing import signed_headers
 
 _KINDS: dict[str, Any] = {"s3": S3Store, "gcs": GCSStore, "azure": AzureStore}
 _ENDPOINTS = {"gcs": ["GOOGLE_BASE_URL"], "azure": ["AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"]}
@@ -61,9 +63,18 @@ class BucketStore(ObjectStore):
 
     def check_absent(self, key: str, url: str) -> None:
         """A gateway may send strangers elsewhere, so this request is signed as the first was."""
-        if self.bucket.service == "s3" and credentials.signs(self.bucket.config):
+        config = self._config()
+        if self.bucket.service != "s3" or not credentials.signs(config):
+            return super().check_absent(key, url)
+        headers = {}
+        try:
+            keys = credentials.s3_keys(config)
+        except UnsupportedError:  # only obstore knows a role's keys
             url = obstore.sign(self.client(), "GET", key, timedelta(minutes=1)).replace("%2F", "/")
-        super().check_absent(key, url)
+        else:
+            region = config.get("region") or os.getenv("AWS_REGION") or "us-east-1"
+            headers = signed_headers(url, keys, region)
+        check_redirects(url, key, headers, self.settings)
 
     def _config(self) -> dict[str, Any]:
         config = dict(self.bucket.config)

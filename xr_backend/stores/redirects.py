@@ -41,9 +41,10 @@ def check_landing(key: str, url: str, status: int, content_type: str, settings: 
     """
     renamed = not ends_in(url, key)
     if status in (200, 206):
-        if "html" in content_type.lower() or (
-            renamed and "json" in content_type and not _is_json(key)
-        ):
+        name = urlsplit(url).path.partition(";")[0].rstrip("/").rpartition("/")[2]
+        named_as_page = name.endswith((".html", ".htm")) or _LOGIN.fullmatch(name.partition(".")[0])
+        stray_json = "json" in content_type and not _is_json(key)
+        if "html" in content_type.lower() or (renamed and (named_as_page or stray_json)):
             raise LedAway.to(url, SENDS_A_PAGE)
     elif renamed and status == 401:
         raise LedAway.to(url, "is not the object and answered 401")
