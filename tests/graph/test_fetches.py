@@ -56,7 +56,7 @@ def requests_when_each_block_came(web, array, due):
 
 @pytest.mark.parametrize("copy", [lambda array: array, clone], ids=["original", "clone"])
 def test_one_thread_has_the_next_blocks_fetched(web, reference, copy):
-    due = [1, 10, *[12] * 10]
+    due = [12] * 12
     assert requests_when_each_block_came(web, copy(opened(web).data), due) == due
 
 
@@ -64,7 +64,7 @@ def test_and_those_of_other_variables(web):
     xb.to_zarr(xr.Dataset({f"v{n}": ("x", [n, 1]) for n in range(10)}), web.root / "s")
     arrays = [v.data for v in xb.open_zarr(f"{web.url}/s").values()]
     web.requests.clear()
-    due = [1, *[10] * 9]
+    due = [10] * 10
     assert requests_when_each_block_came(web, np.concatenate(arrays), due) == due
 
 
@@ -86,16 +86,18 @@ ORDERS = {
 
 @pytest.mark.parametrize("analysis", ORDERS.values(), ids=ORDERS)
 @pytest.mark.filterwarnings("ignore:.*consolidated")
-def test_with_little_room_the_right_blocks_are_guessed(web, monkeypatch, analysis):
+def test_with_little_room_the_right_blocks_are_fetched(web, monkeypatch, analysis):
     shape = {"shape": (48, 2, 2), "chunks": (1, 1, 1), "dimension_names": ["t", "y", "x"]}
     zarr.create_group(web.root / "s").create_array("t2m", dtype="f4", **shape)
     web.index_pages = True
     lazy, waited = analysis(opened(web, memory_bytes=2 * 8 * 4)), []
     monkeypatch.setattr(readahead, "getsizeof", lambda _: 4)
-    monkeypatch.setattr(readahead.Job, "run", lambda _: waited.append(threading.get_ident()))
+    monkeypatch.setattr(
+        readahead.PendingFetch, "run", lambda _: waited.append(threading.get_ident())
+    )
     lazy.compute(scheduler="sync")
     assert len(waited) == 192
-    assert waited.count(threading.get_ident()) < 192 / 4
+    assert waited.count(threading.get_ident()) == 1
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -119,18 +121,17 @@ def test_what_was_culled_is_not_fetched(web, reference):
     assert served(web) == {f"/s/t2m/c/{n}/0/0": 1 for n in range(3)}
 
 
-def test_one_block_of_an_optimized_graph_costs_one_request(web, reference):
-    block = opened(web).data.to_delayed()[1, 0, 1].compute()
-    np.testing.assert_array_equal(block, reference[32:64, :8, 12:])
-    assert served(web) == {"/s/t2m/c/1/0/1": 1}
+def test_part_of_an_optimized_graph_fetches_only_that_part(web, reference):
+    array = opened(web).data
+    blocks = dask.compute(*array.to_delayed()[:, 0, 1])
+    np.testing.assert_array_equal(np.concatenate(blocks), reference[:, :8, 12:])
+    np.testing.assert_array_equal(dask.optimize(array)[0][:, 9, 0], reference[:, 9, 0])
+    assert served(web) == {f"/s/t2m/c/{n}/{rest}": 1 for n in range(3) for rest in ("0/1", "1/0")}
 
 
 def test_nothing_that_one_computation_fetched_serves_the_next(web, reference):
     blocks = opened(web).data.to_delayed().ravel().tolist()
     dask.compute(*blocks[:3], scheduler="sync")
-    give_up = time.monotonic() + 5
-    while sum(bool(r.status) for r in web.requests) < 12 and time.monotonic() < give_up:
-        time.sleep(0.002)
     zarr.open_array(web.root / "s/t2m")[:] = 7
     assert all((block == 7).all() for block in dask.compute(*blocks))
 

@@ -21,6 +21,25 @@ def callbacks_with(posttask: Callable[..., None]) -> list[Any]:
     return [*Callback.active, Callback(posttask=posttask)._callback]
 
 
+def tasks_being_loaded() -> dict[Any, Any]:
+    """For a `DataNode` that is asked for its value: the tasks that a local scheduler is about to
+    run, in its order. Empty on a cluster. Only when requests are made rests on this.
+
+    It reads the scheduler's frame. This can go when a graph can carry a callback of its own.
+    https://github.com/dask/dask/blob/main/dask/local.py (`start_state_from_dask`)
+    """
+    from xr_backend.compat.dask_tasks import needed_tasks
+
+    frame = sys._getframe(2)
+    if frame.f_code.co_name != "start_state_from_dask":
+        return {}
+    match dict(frame.f_locals):
+        case {"dsk": graph, "keys": keys, "sortkey": order}:
+            tasks = needed_tasks(graph, set(keys))
+            return {key: tasks[key] for key in sorted(tasks, key=order)}
+    return {}
+
+
 def thread_pool(size: int) -> Executor:
     """A pool like the threaded scheduler's own, whose tasks see the caller's context variables.
 

@@ -1,8 +1,8 @@
 """A task before each remote read, which fetches its stored chunks.
 
 It keeps many requests in flight, however few threads Dask has. On a cluster it gives up its thread
-while it waits, so each worker fetches just what it was given. Under the threaded scheduler it has
-the chunks of the reads that are likely to follow fetched too.
+while it waits, so each worker fetches just what it was given. Under a local scheduler it has
+the chunks of the reads that will follow fetched too.
 """
 
 from __future__ import annotations
@@ -12,16 +12,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 from dask.task_spec import DataNode, GraphNode, TaskRef
 from dask.typing import Key
 
+from xr_backend.compat.dask_schedulers import tasks_being_loaded
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Read, ReadTask, UnfusedTask, current_worker
 from xr_backend.memory.prototype import BuiltinPrototype
-from xr_backend.read.fetch.readahead import Expected, PendingFetch, ReadAhead
+from xr_backend.read.fetch.readahead import PendingFetch, ReadAhead
 from xr_backend.read.fetch.stage import StoredChunks, can_prefetch
 from xr_backend.read.source import Source
 
@@ -29,9 +29,9 @@ _READ_AHEAD = "xr_backend-readahead"
 
 
 def add_fetches(
-    layers: list[dict[Key, GraphNode]], sources: Mapping[Key, Source], expected: Expected
+    layers: list[dict[Key, GraphNode]], sources: Mapping[Key, Source]
 ) -> dict[Key, GraphNode]:
-    """Put a fetch before each read of the layers that gains by it, and tell `expected` of it.
+    """Put a fetch before each read of the layers that gains by it.
 
     Gives what else the graph then needs, which should be in a layer without annotations.
     """
@@ -41,7 +41,7 @@ def add_fetches(
         for key, task in list(layer.items()):
             if isinstance(task, ReadTask) and len(task.args) == 1 and task.args[0].key in sources:
                 if key not in fetches:
-                    fetches[key] = _fetch_task(task, sources[task.args[0].key], expected)
+                    fetches[key] = _fetch_task(task, sources[task.args[0].key])
                 fetch = layer[fetches[key].key] = fetches[key]
                 layer[key] = ReadTask(key, task.func, *task.args, fetch.ref())
     return {_READ_AHEAD: _NewReadAhead(_READ_AHEAD, None)} if fetches else {}
@@ -53,13 +53,10 @@ def _suits(source: Source) -> bool:
     return ours and source.kept is None and can_prefetch(source.array)
 
 
-def _fetch_task(task: ReadTask, source: Source, expected: Expected) -> GraphNode:
-    read = task.func
-    assert isinstance(read, Read)
-    corner = (int(segment.positions[0][0]) for segment in read.segments)
-    number = expected.add(source.array, partial(attrgetter("selection"), read), *corner)
+def _fetch_task(task: ReadTask, source: Source) -> GraphNode:
+    assert isinstance(task.func, Read)
     key = f"fetch-{label(source.array.path)}-{digest(task.key)}"
-    fetch = Fetch(key, read, expected, number)
+    fetch = Fetch(key, task.func)
     return UnfusedTask(key, fetch, *task.args, TaskRef(_READ_AHEAD), _data_producer=True)
 
 
@@ -69,25 +66,20 @@ class Fetch:
 
     key: str
     read: Read
-    expected: Expected | None = None
-    number: int = 0
 
     def __call__(self, source: Source, ahead: ReadAhead) -> StoredChunks | None:
         worker = current_worker()
         # A task of the user's may compute a graph of its own, and must keep its thread.
-        on_cluster = worker is not None and str(worker.get_current_task()).startswith(self.key)
-        if self.expected is not None and not on_cluster:
-            return ahead.take(self.expected, self.number, source.array.options.remote.concurrency)
-        job = PendingFetch(source.array, self.read.selection)
-        with ahead.room_for(job) as room:
-            if room and on_cluster:
+        if worker is None or not str(worker.get_current_task()).startswith(self.key):
+            return ahead.take(self.key, partial(self.pending, source))
+        with ahead.room_for(fetch := self.pending(source)) as room:
+            if room:
                 with suppress(AttributeError):  # in an executor other than the worker's own
                     sys.modules["distributed"].secede()
-            return job.run()
+            return fetch.run()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Another process cannot know which of the expected reads will come to it."""
-        return Fetch, (self.key, self.read)
+    def pending(self, source: Source) -> PendingFetch:
+        return PendingFetch(source.array, self.read.selection)
 
     def __dask_tokenize__(self) -> object:
         return self.key
@@ -100,7 +92,14 @@ class _NewReadAhead(DataNode):
     __slots__ = ()
 
     def __call__(self, values: Any = ()) -> ReadAhead:
-        return ReadAhead()
+        tasks = tasks_being_loaded()
+        return ReadAhead(
+            (task.func.key, partial(task.func.pending, source.value))
+            for task in tasks.values()
+            if isinstance(task, UnfusedTask)
+            and isinstance(task.func, Fetch)
+            and isinstance(source := tasks.get(task.args[0].key), DataNode)
+        )
 
     def __reduce__(self) -> Any:
         return _NewReadAhead, (self.key, None)

@@ -14,7 +14,6 @@ from dask.typing import Key
 from xr_backend.graph.fetches import add_fetches
 from xr_backend.graph.tasks import ReadTask
 from xr_backend.graph.unshared import narrow_unshared
-from xr_backend.read.fetch.readahead import Expected
 from xr_backend.read.source import Source
 
 
@@ -31,7 +30,6 @@ class Optimizer(str):
         self._needed: set[Key] = set()  # by layers of any kind
         self._awaited: set[Key] = set()  # sources
         self._sources: dict[Key, Source] = {}
-        self._expected = Expected()
 
     @classmethod
     def of(cls, keys: Collection[Any]) -> Optimizer:
@@ -50,5 +48,5 @@ class Optimizer(str):
                 self._sources[key] = node.value
         if self._layers and not self._awaited:
             narrow_unshared(self._layers, self._needed, self._sources)
-            tasks |= add_fetches(self._layers, self._sources, self._expected)
+            tasks |= add_fetches(self._layers, self._sources)
             self._layers, self._needed, self._sources = [], set(), {}
