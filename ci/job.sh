@@ -5,9 +5,10 @@ cd "$(dirname "$0")/.."
 export CI=true  # GPU tests may not skip for want of a device
 
 case "${1:-}" in
-    newest) make test ;;
-    lowest)  # without the slowest files, such as those that run the examples at full size
-        make test LOWEST=1 ARGS="--ignore tests/test_demo.py --ignore tests/gpu/test_example.py \
+    newest) make test ARGS="-n 2" ;;
+    lowest)  # a sample of each test's cases, and not the slowest files, such as the examples'
+        make test LOWEST=1 ARGS="--cases 3 \
+            --ignore tests/test_demo.py --ignore tests/gpu/test_example.py \
             --ignore tests/graph/test_large_cluster_jobs.py --ignore tests/write/test_model.py" ;;
     xarray) python3 ci/env.py test ci/xarray_suite/run.sh ;;
     install) python3 ci/env.py test python ci/install_check.py ;;

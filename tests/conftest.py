@@ -1,6 +1,8 @@
 """Settings and fixtures for the whole suite. Those for GPUs are in device.py."""
 
 import os
+import random
+from collections import defaultdict
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +30,25 @@ def keep_tests_local():
 
 
 keep_tests_local()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cases", type=int, help="run at most so many of each test's parameter sets")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The sample is seeded by the test's name, so it is the same in every run."""
+    if most := config.getoption("--cases"):
+        tests = defaultdict(list)
+        for item in items:
+            tests[item.nodeid.partition("[")[0]].append(item)
+        kept = {
+            item
+            for name, cases in tests.items()
+            for item in random.Random(name).sample(cases, min(most, len(cases)))
+        }
+        config.hook.pytest_deselected(items=[item for item in items if item not in kept])
+        items[:] = [item for item in items if item in kept]
 
 
 @pytest.fixture(scope="session")

@@ -128,13 +128,14 @@ def test_templates_that_take_arguments_are_refused(web, tmp_path):
 
 
 def test_a_repository_by_its_url(repository, web, s3):
-    check(f"icechunk::{web.url}/repo")
     s3.upload(repository, "a.icechunk")
     check(f"{s3.url}/a.icechunk", storage_options=s3.options)
     with pytest.raises(UnsupportedError, match="Cannot write to"):
         opened(f"{s3.url}/a.icechunk", s3.options, writable=True)
     with pytest.raises(StoreError, match="Icechunk cannot open"):
         opened(f"{web.url}/none.icechunk")
+    pytest.importorskip("icechunk", minversion="2")
+    check(f"icechunk::{web.url}/repo")
 
 
 def test_a_repository_without_icechunk(tmp_path, monkeypatch):

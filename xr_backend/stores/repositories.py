@@ -64,6 +64,8 @@ def _storage(icechunk: Any, address: str, storage_options: dict[str, Any]) -> An
     if "://" not in address:
         return icechunk.local_filesystem_storage(address)
     if re.fullmatch(r"https?://[^@?]*", address) and not storage_options:
+        if not hasattr(icechunk, "http_storage"):
+            raise StoreError(f"Icechunk cannot open {address!r}: HTTP needs its version 2.")
         return icechunk.http_storage(address)
     if scheme not in ("s3", "s3a") or not (found := cloud_options.parse(address, storage_options)):
         raise UnsupportedError(
