@@ -184,6 +184,36 @@ def test_workers_have_more_in_flight_than_threads_and_fetch_nothing_twice(web, r
     assert not late
 
 
+def test_the_first_worker_leaves_a_late_one_its_share_of_large_blocks(web, client):
+    from distributed import Event
+
+    field = xr.DataArray(np.ones((6, 1024, 1024)), dims=["time", "y", "x"]).chunk(time=1)
+    xr.Dataset({"u": field, "v": 2 * field}).to_zarr(web.root / "large")
+    ds, answering, free = xb.open_zarr(f"{web.url}/large"), threading.Event(), Event(client=client)
+
+    class Holding(web.RequestHandlerClass):
+        def serve(self, path):
+            answering.wait(20)
+            super().serve(path)
+
+    web.RequestHandlerClass = Holding
+    web.requests.clear()
+    late = min(client.nthreads())
+    busy = client.map(lambda _, free: free.wait(), range(3), free=free, workers=late, key="hold")
+    try:
+        means = client.compute((ds.u + ds.v).mean())
+        give_up = time.monotonic() + 20
+        while len(web.requests) < 6 and time.monotonic() < give_up:
+            time.sleep(0.01)
+        time.sleep(0.3)  # for any more to come
+        taken = len(web.requests)
+    finally:
+        free.set()
+        answering.set()
+    client.gather(busy)
+    assert (means.result(), taken) == (3, 6)
+
+
 def test_a_cluster_finds_one_meaning_for_each_key(web, reference, client, caplog):
     t2m, logger = opened(web), logging.getLogger("distributed.scheduler")
     steps = [lambda x: x, lambda x: x[:40].diff("time"), lambda x: (x + 1)[0], lambda x: x[3]]

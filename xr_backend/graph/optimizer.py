@@ -11,7 +11,7 @@ from typing import Any
 from dask.task_spec import DataNode, GraphNode
 from dask.typing import Key
 
-from xr_backend.graph.fetches import add_fetches
+from xr_backend.graph.fetches import FetchCount, add_fetches
 from xr_backend.graph.tasks import ReadTask
 from xr_backend.graph.unshared import narrow_unshared
 from xr_backend.read.source import Source
@@ -30,6 +30,7 @@ class Optimizer(str):
         self._needed: set[Key] = set()  # by layers of any kind
         self._awaited: set[Key] = set()  # sources
         self._sources: dict[Key, Source] = {}
+        self._fetches = FetchCount()
 
     @classmethod
     def of(cls, keys: Collection[Any]) -> Optimizer:
@@ -48,5 +49,5 @@ class Optimizer(str):
                 self._sources[key] = node.value
         if self._layers and not self._awaited:
             narrow_unshared(self._layers, self._needed, self._sources)
-            tasks |= add_fetches(self._layers, self._sources)
+            tasks |= add_fetches(self._layers, self._sources, self._fetches)
             self._layers, self._needed, self._sources = [], set(), {}

@@ -81,10 +81,11 @@ class ReadAhead:
         return held.result.result() if held else fetch().run()
 
     @contextmanager
-    def room_for(self, fetch: PendingFetch) -> Iterator[bool]:
-        """Whether the caller may run one more fetch beside the computation's threads."""
+    def room_for(self, fetch: PendingFetch, most: float) -> Iterator[bool]:
+        """Whether one more fetch, of at `most` so many, may run beside the scheduler's threads."""
         with self._lock:
-            if fits := fetch.is_small and fetch.fits(self._count, self._bytes):
+            fits = self._count < most and fetch.is_small and fetch.fits(self._count, self._bytes)
+            if fits:
                 self._count += 1
                 self._bytes += fetch.size
         try:
