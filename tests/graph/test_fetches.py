@@ -39,14 +39,18 @@ def served(web):
     return Counter(request.path for request in web.requests)
 
 
+def wait_for_requests(web, count, seconds):
+    give_up = time.monotonic() + seconds
+    while len(web.requests) < count and time.monotonic() < give_up:
+        time.sleep(0.002)
+
+
 def requests_when_each_block_came(web, array, due):
     """On one thread. Each block waits until as many have been made as are due."""
     seen = []
 
     def note(block):
-        give_up = time.monotonic() + 5
-        while len(web.requests) < due[len(seen)] and time.monotonic() < give_up:
-            time.sleep(0.002)
+        wait_for_requests(web, due[len(seen)], seconds=5)
         seen.append(len(web.requests))
         return block
 
@@ -202,9 +206,7 @@ def test_the_first_worker_leaves_a_late_one_its_share_of_large_blocks(web, clien
     busy = client.map(lambda _, free: free.wait(), range(3), free=free, workers=late, key="hold")
     try:
         means = client.compute((ds.u + ds.v).mean())
-        give_up = time.monotonic() + 20
-        while len(web.requests) < 6 and time.monotonic() < give_up:
-            time.sleep(0.01)
+        wait_for_requests(web, 6, seconds=20)
         time.sleep(0.3)  # for any more to come
         taken = len(web.requests)
     finally:
