@@ -3,9 +3,9 @@
     python3 ci/env.py test pytest -x
 
 Environments live in .venvs/, and hold the project and the dependency group of their name. They
-use the newest Python at hand, or the one in $PYTHON, and follow changes to pyproject.toml.
-`make clean` removes them, so that the next run gets the newest releases.
-This script itself runs on Python 3.8.
+use the newest Python at hand, or the one in $PYTHON, and follow changes to pyproject.toml and to
+the kernels, which are built in the source tree. `make clean` removes them, so that the next run gets
+the newest releases. This script itself runs on Python 3.8.
 """
 
 import argparse
@@ -23,6 +23,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 VENVS = ROOT / ".venvs"
 PYPROJECT = ROOT / "pyproject.toml"
+KERNELS = [ROOT / "ci" / "build_kernels.py", *sorted(ROOT.glob("xr_backend/kernels/*.[ch]"))]
 OLDEST = (3, int(re.search(r'requires-python = ">=3\.(\d+)"', PYPROJECT.read_text())[1]))
 
 
@@ -111,7 +112,8 @@ def set_up(uv, name, lowest, cuda):
     tags = [name, f"3.{version[1]}", "lowest" if lowest else "", f"cuda{cuda}" if cuda else ""]
     venv = VENVS / "-".join(filter(None, tags))
     # An environment that is up to date is left alone: it may be in use, or the network away.
-    stamp, recipe = venv / "recipe.txt", f"{ROOT}\n{PYPROJECT.read_text()}"
+    stamp = venv / "recipe.txt"
+    recipe = "\n".join([str(ROOT), *(path.read_text() for path in [PYPROJECT, *KERNELS])])
     usable = (venv / "bin" / "python").exists()
     if usable and stamp.exists() and stamp.read_text() == recipe:
         return venv
@@ -120,6 +122,7 @@ def set_up(uv, name, lowest, cuda):
         run(uv, "venv", "-q", "--clear", "--python", python, venv)
     project = ["-q", "--python", venv / "bin" / "python", "--extra", "distributed"]
     wanted = ["-e", ".", "-r", PYPROJECT, "--group", name, *device_packages(name, cuda)]
+    wanted += ["--reinstall-package", "xr_backend"]
     # Or a late import may be compiled while the clock runs, and where Python may not write
     # bytecode, each process that a test starts compiles all that it imports.
     if name in ("bench", "test"):
@@ -152,6 +155,8 @@ def main():
     if args.gpu and cuda < 12:
         sys.exit(f"The driver offers CUDA {cuda}, and CuPy needs 12 or later. Nothing was run.")
 
+    if os.environ.get("CI"):  # or a compiler's complaint would only make it test less
+        os.environ.setdefault("XR_BACKEND_BUILD", "strict")
     VENVS.mkdir(exist_ok=True)
     with (VENVS / "lock").open("w") as lock:  # CI starts several commands at once
         fcntl.flock(lock, fcntl.LOCK_EX)

@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from tests import cases
-from xr_backend.read.host.decoder import HostDecoder
+from xr_backend.read.host.decoder import BlockDecoder
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
 BLOCK = 4096
@@ -45,7 +45,7 @@ def test_each_mode_is_really_used(tmp_path, monkeypatch, io, chunks):
     values = np.arange(3 * BLOCK, dtype="u2")
     layout = {"chunks": (BLOCK,), "shards": values.shape, "dimension_names": ["x"]}
     zarr.create_group(tmp_path).create_array("v", data=values, **layout)
-    shard, seen, decode = str((tmp_path / "v/c/0").resolve()), set(), HostDecoder.decode
+    shard, seen, decode = str((tmp_path / "v/c/0").resolve()), set(), BlockDecoder.decode
     if io == "direct":
         try:
             os.close(os.open(shard, os.O_RDONLY | os.O_DIRECT))
@@ -61,7 +61,7 @@ def test_each_mode_is_really_used(tmp_path, monkeypatch, io, chunks):
         return decode(*arguments)
 
     fcntl = pytest.importorskip("fcntl")
-    monkeypatch.setattr(HostDecoder, "decode", looking)
+    monkeypatch.setattr(BlockDecoder, "decode", looking)
     opened = xr.open_dataset(
         tmp_path, engine="xr_backend", io=io, chunks=chunks, consolidated=False
     )

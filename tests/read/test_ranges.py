@@ -34,6 +34,7 @@ def test_each_tile_gets_its_bytes_with_bounded_waste(seed):
     for batch in batches:
         found = batch.pieces([stored[start:stop] for start, stop in batch.spans])
         entries = [table[tile.numbers(counts)].tolist() for tile in batch.tiles]
+        found = [pieces.tolist() for pieces in found]
         assert found == [[None if n < 0 else stored[at : at + n] for at, n in e] for e in entries]
         present = {(at, n) for each in entries for at, n in each if n >= 0}
         most = sum(n for _, n in present) + gap * (len(present) - len(batch.spans))

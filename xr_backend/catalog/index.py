@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
@@ -10,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.catalog.stored import StoredArray
+from xr_backend.codecs.base import Shape
+from xr_backend.codecs.blosc_blocks import BlockTable, head_size
 from xr_backend.codecs.sharding import Sharding
 from xr_backend.errors import MetadataError
 from xr_backend.runtime import cache
@@ -20,9 +23,11 @@ Cell: TypeAlias = tuple[int, ...]
 Table: TypeAlias = NDArray[np.int64]
 """An axis for each of the array's, and a last one for a chunk's offset and size; -1 if absent."""
 
+_SPARE_BLOCKS = 16  # times the usual number, so that one request brings nearly any table
+
 
 class Address(NamedTuple):
-    """The stored bytes of a shard, or of a chunk if there are no shards."""
+    """The stored bytes of a shard or of a chunk."""
 
     key: str
     offset: int = 0
@@ -42,9 +47,10 @@ class ChunkIndex:
         """Where this cell of the grid of shards is stored, if it is."""
         return Address(self.array.key(cell))
 
-    def open(self, address: Address) -> Reader:
-        """The object, at the version that the index knows, if it knows one."""
-        return self.array.store.open(address.key)
+    def open(self, address: Address, *, for_blocks: bool = False) -> Reader:
+        """The object, at the version whose tables are remembered, if those will be of use."""
+        version = self._remembered(address)[0] if for_blocks else None
+        return self.array.store.open(address.key, version)
 
     def table(self, cell: Cell, address: Address, reader: Reader) -> Table | None:
         """Where the cell's chunks are in the object. None if all of it is the one chunk."""
@@ -56,8 +62,30 @@ class ChunkIndex:
         """How much of the object `table` would have to read."""
         return 0
 
+    def block_table(
+        self, chunk: Address, reader: Reader, shape: Shape, expected: int
+    ) -> BlockTable | None:
+        """That of a Blosc chunk of this shape, with about so many blocks. None if it is unusual."""
+        name, meta = self._name(chunk), self.array.meta
+        if table := cache.INDEXES.get((name, reader.version, chunk)):
+            return table
+        nbytes = math.prod(shape) * meta.dtype.itemsize
+        head = _head(reader, chunk, 4 * _SPARE_BLOCKS * (expected + 8))
+        stored = (reader.size or 0) if chunk.size is None else chunk.size
+        if stored > meta.chain.max_encoded_size(shape):
+            return None
+        if len(head) < (size := head_size(head)) <= stored:
+            head = _head(reader, chunk, size)
+        if (table := BlockTable.parse(head, stored, nbytes)) and reader.version is not None:
+            budget = cache.INDEX_BYTES
+            cache.INDEXES.put((name, reader.version, chunk), table, table.spans.nbytes, budget)
+            if chunk.size is None:
+                cache.INDEXES.put(name, (reader.version, None), 0, budget)
+        return table
+
     def forget(self, address: Address) -> None:
         """Drop what is remembered of the object."""
+        cache.INDEXES.drop(self._name(address))
 
     def check_absent(self, cell: Cell) -> None:
         """A chunk must not read as fill if it is only stored under another key."""
@@ -71,6 +99,12 @@ class ChunkIndex:
                 "to say so. Open with dask.config.set({'xr_backend.key_separator': '/'})."
             )
 
+    def _remembered(self, address: Address) -> tuple[Hashable | None, Table | None]:
+        return cache.INDEXES.get(self._name(address)) or (None, None)
+
+    def _name(self, address: Address) -> Hashable:
+        return self.array.store.identity, address.key, self.array.fingerprint
+
 
 class ShardIndex(ChunkIndex):
     """Each shard holds a table of its chunks, which the process remembers for that version."""
@@ -79,7 +113,7 @@ class ShardIndex(ChunkIndex):
         super().__init__(array)
         self._sharding = sharding
 
-    def open(self, address: Address) -> Reader:
+    def open(self, address: Address, *, for_blocks: bool = False) -> Reader:
         return self.array.store.open(address.key, self._remembered(address)[0])
 
     def table(self, cell: Cell, address: Address, reader: Reader) -> Table:
@@ -96,9 +130,6 @@ class ShardIndex(ChunkIndex):
             return 0
         return self._sharding.index_size(self.array.meta.chunk_counts(cell))
 
-    def forget(self, address: Address) -> None:
-        cache.INDEXES.drop(self._name(address))
-
     def _read_table(self, cell: Cell, reader: Reader) -> Table:
         sharding, counts = self._sharding, self.array.meta.chunk_counts(cell)
         size = sharding.index_size(counts)
@@ -107,12 +138,6 @@ class ShardIndex(ChunkIndex):
             reader.stat()
         assert reader.size is not None
         return sharding.decode_index(data, counts, reader.size)
-
-    def _remembered(self, address: Address) -> tuple[Hashable | None, Table | None]:
-        return cache.INDEXES.get(self._name(address)) or (None, None)
-
-    def _name(self, address: Address) -> Hashable:
-        return self.array.store.identity, address.key, self.array.fingerprint
 
 
 class ReferenceIndex(ChunkIndex):
@@ -129,10 +154,15 @@ class ReferenceIndex(ChunkIndex):
         with self.array.location(key):
             return Address(*self._store.range_of(key) or (key,))
 
-    def open(self, address: Address) -> Reader:
+    def open(self, address: Address, *, for_blocks: bool = False) -> Reader:
         if address.size is None:  # inline, a whole file, or absent
             return super().open(address)
         return self._store.open_target(address.key)
+
+
+def _head(reader: Reader, chunk: Address, size: int) -> memoryview:
+    size = size if chunk.size is None else min(size, chunk.size)
+    return reader.read(chunk.offset, chunk.offset + size)
 
 
 def chunk_index(array: StoredArray) -> ChunkIndex:

@@ -21,7 +21,7 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.read.host.decoder import decode_tile
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
-from xr_backend.read.stages import Decoder, Pieces
+from xr_backend.read.stages import Decoder, Part, Pieces
 
 _TILE_BYTES = 2**21
 
@@ -59,14 +59,15 @@ class ShardCheck(Decoder):
         else:
             self.missing = [Finding(path, self._key, self._region, "All of it is absent.")]
 
-    def decode(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
+    def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
         """A tile that fails is decoded chunk by chunk."""
-        meta = self._array.meta
-        self._any_present |= any(piece is not None for piece in pieces)
-        if len(pieces) > 1:
+        assert isinstance(pieces, Pieces)
+        meta, chunks = self._array.meta, pieces.tolist()
+        self._any_present |= any(piece is not None for piece in chunks)
+        if len(chunks) > 1:
             with suppress(XrBackendError):
-                return self._note(tile, decode_tile(meta, tile, pieces).holes)
-        for chunk, piece in zip(tile.cut(1), pieces, strict=True):
+                return self._note(tile, decode_tile(meta, tile, chunks).holes)
+        for chunk, piece in zip(tile.cut(1), chunks, strict=True):
             try:
                 self._note(chunk, decode_tile(meta, chunk, [piece]).holes)
             except XrBackendError as error:

@@ -21,6 +21,7 @@ from xr_backend.cli.terminal import console, text
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import XrBackendError
+from xr_backend.kernels import native
 from xr_backend.runtime.options import Options
 from xr_backend.stores.resolve import check_storage_options, open_store
 
@@ -40,6 +41,7 @@ def run(args: argparse.Namespace) -> int:
         "store": store.name,
         "zarr_format": top.zarr_format,
         "consolidated": top.consolidated,
+        "kernels": native.describe(options),
         "groups": [f"/{node.path}" for node in nodes if isinstance(node, GroupNode)],
         "variables": [_variable(node) for node in nodes if isinstance(node, ArrayNode)],
         "advice": [],
@@ -109,6 +111,7 @@ def _show(report: Json) -> None:
     for variable in report["variables"]:
         add(variable["path"], _label(variable))
     console().print(root)
+    console().print(text(f"Kernels: {report['kernels']}", "dim"))
 
 
 def _label(variable: Json) -> Group:

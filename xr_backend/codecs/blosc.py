@@ -23,8 +23,8 @@ from xr_backend.codecs.base import (
 from xr_backend.codecs.filters import unshuffle
 from xr_backend.errors import UnsupportedError
 
-_HEADER = struct.Struct("<4B3I")
-_SHUFFLED, _STORED, _BIT_SHUFFLED, _UNSPLIT = 0x01, 0x02, 0x04, 0x10
+HEADER = struct.Struct("<4B3I")
+_SHUFFLED, STORED, _BIT_SHUFFLED, UNSPLIT = 0x01, 0x02, 0x04, 0x10
 _SNAPPY = 2
 _LARGEST = 2**31 - 17
 _WRITTEN = ("blosclz", "lz4", "lz4hc", "zlib", "zstd")
@@ -42,17 +42,25 @@ class Header(NamedTuple):
     @property
     def is_split(self) -> bool:
         """Whether a full block is one stream for each byte of an item."""
-        split = not self.flags & (_UNSPLIT | _STORED)
+        split = not self.flags & (UNSPLIT | STORED)
         return split and self.typesize <= 16 and self.blocksize >= 128 * self.typesize
 
+    @property
+    def block_count(self) -> int:
+        return -(-self.nbytes // self.blocksize)
 
-def read_header(data: Bytes, size: Size) -> Header:
-    """The library trusts the header's sizes, and would read past the end of a short frame."""
-    if len(data) < _HEADER.size:
+
+def read_header(data: Bytes, size: Size, length: int | None = None) -> Header:
+    """The library trusts the header's sizes, and would read past the end of a short frame.
+
+    `length` is the frame's, if `data` is only its start.
+    """
+    length = len(data) if length is None else length
+    if len(data) < HEADER.size:
         raise corrupt("A blosc chunk is shorter than its header.")
-    header = Header._make(_HEADER.unpack_from(data))
-    if not _HEADER.size <= header.cbytes <= len(data):
-        raise corrupt(f"A blosc chunk has {len(data)} bytes, but its header says {header.cbytes}.")
+    header = Header._make(HEADER.unpack_from(data))
+    if not HEADER.size <= header.cbytes <= length:
+        raise corrupt(f"A blosc chunk has {length} bytes, but its header says {header.cbytes}.")
     size.require(header.nbytes)
     if header.nbytes > _LARGEST:
         raise corrupt(f"A blosc chunk claims {header.nbytes} bytes, more than a frame can hold.")
@@ -145,8 +153,8 @@ class Blosc(BytesCodec):
 
 def _decode_snappy(data: memoryview, header: Header, out: memoryview) -> None:
     """GDAL and tensorstore write Snappy, which numcodecs builds its Blosc without."""
-    if header.flags & _STORED:
-        out[:] = Size(len(out)).check(data[_HEADER.size :])
+    if header.flags & STORED:
+        out[:] = Size(len(out)).check(data[HEADER.size :])
         return
     typesize, blocksize = header.typesize, header.blocksize
     if not blocksize or 4 * len(out) // blocksize > len(data):
@@ -154,7 +162,7 @@ def _decode_snappy(data: memoryview, header: Header, out: memoryview) -> None:
     for number, start in enumerate(range(0, len(out), blocksize)):
         block = out[start : start + blocksize]
         streams = typesize if header.is_split and len(block) == blocksize else 1
-        at, parts = _word(data, _HEADER.size + 4 * number), []
+        at, parts = _word(data, HEADER.size + 4 * number), []
         for _ in range(streams):
             stop = at + 4 + _word(data, at)
             parts.append(_unsnap(data[at + 4 : stop], len(block) // streams))

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +20,7 @@ from xr_backend.codecs.base import (
     Size,
     TooLong,
 )
-from xr_backend.codecs.plain import Plain
+from xr_backend.codecs.plain import Plain, Transpose
 from xr_backend.errors import CorruptDataError
 from xr_backend.runtime.options import Limits
 
@@ -42,6 +43,32 @@ class Chain:
         """Whether `decode` returns its scratch memory, in C order and native byte order."""
         plain = self.serializer
         return not self.filters and isinstance(plain, Plain) and plain.stored.isnative
+
+    @property
+    def is_strided(self) -> bool:
+        """Whether a chunk, once decompressed, is just its values with the axes in some order."""
+        transposes = all(isinstance(codec, Transpose) for codec in self.filters)
+        return transposes and isinstance(self.serializer, Plain)
+
+    @property
+    def stored_dtype(self) -> np.dtype:
+        """If `is_strided`: the values' type, in the stored byte order."""
+        return cast(Plain, self.serializer).stored
+
+    def strides(self, shape: Shape) -> Shape:
+        """If `is_strided`: those of a decompressed chunk, in items, along the array's own axes."""
+        shape = self._shapes(shape)[-1]
+        strides = tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
+        for codec in reversed(self.filters):
+            strides = cast(Transpose, codec).decoded_shape(strides)
+        return strides
+
+    def view(self, raw: NDArray[np.uint8], count: int, shape: Shape) -> NDArray[Any]:
+        """If `is_strided`: the stack of chunks that were decompressed one after another."""
+        shapes = self._shapes(shape)
+        return self._unfilter(
+            cast(Plain, self.serializer).view(raw, (count, *shapes.pop())), shapes
+        )
 
     def encoded_size(self, shape: Shape) -> Size:
         return self._sizes(self._shapes(shape)[-1])[-1]
@@ -66,9 +93,7 @@ class Chain:
                 what = "The size so far of a chunk of strings"
                 self.limits.check("string_bytes", error.size, what)
             raise CorruptDataError(*error.args) from None
-        for codec in reversed(self.filters):
-            values = codec.decode(values, shapes.pop())
-        return values
+        return self._unfilter(values, shapes)
 
     def encode(self, values: NDArray[Any]) -> Bytes:
         """One chunk's stored bytes, which may share memory with `values`."""
@@ -112,6 +137,11 @@ class Chain:
             pieces = [self._undo(piece, sizes, 1) for piece in pieces]
         (self.compressors[0] if self.compressors else _COPY).decode_all(pieces, scratch.data, size)
         return serializer.view(scratch, (len(pieces), *shape))
+
+    def _unfilter(self, values: NDArray[Any], shapes: list[Shape]) -> NDArray[Any]:
+        for codec in reversed(self.filters):
+            values = codec.decode(values, shapes.pop())
+        return values
 
     def _undo(self, data: Bytes, sizes: list[Size], first: int) -> Bytes:
         """Undo the compressors from the last down to number `first`."""

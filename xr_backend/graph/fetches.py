@@ -23,8 +23,9 @@ from xr_backend.compat.dask_schedulers import tasks_being_loaded
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.tasks import Read, ReadTask, UnfusedTask, current_worker
 from xr_backend.memory.prototype import BuiltinPrototype
+from xr_backend.read.fetch.prefetched import StoredChunks
 from xr_backend.read.fetch.readahead import PendingFetch, ReadAhead
-from xr_backend.read.fetch.stage import StoredChunks, can_prefetch
+from xr_backend.read.fetch.stage import can_prefetch
 from xr_backend.read.source import Source
 
 _READ_AHEAD = "xr_backend-readahead"

@@ -21,6 +21,7 @@ from xr_backend.compat.dask_tasks import needed_tasks, slices_taken
 from xr_backend.graph.layer import ViewLayer, source_key
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.indexing.selection import Selection
+from xr_backend.read.parts import decoded_bytes
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
 
@@ -54,17 +55,18 @@ class Use:
         return self.source.array.meta.dtype.itemsize
 
     def add_read(self, selection: Selection) -> None:
-        self._add_plan(Plan.of(self.source.array.meta, selection.groups))
+        self._add_plan(plan := Plan.of(self.source.array.meta, selection.groups))
+        self.decoded += decoded_bytes(self.source.array, plan) // max(1, self.itemsize)
 
     def add_reduction(self, plan: Plan, size: int) -> None:
         self._add_plan(plan)
+        self.decoded += plan.decoded_items
         self.selected += size
         self.wanted += size
 
     def _add_plan(self, plan: Plan) -> None:
         self.shards.update(tile.cell for tile in plan)
         self.chunks += plan.chunk_count
-        self.decoded += plan.decoded_items
 
 
 @dataclass

@@ -20,7 +20,7 @@ from xr_backend.indexing.selection import Index, Selection, unflatten
 from xr_backend.memory.cuda import device_of
 from xr_backend.memory.prototype import BuiltinPrototype, Prototype
 from xr_backend.read.blocks import read_block
-from xr_backend.read.fetch.stage import Prefetched, StoredChunks
+from xr_backend.read.fetch.prefetched import Prefetched, StoredChunks
 from xr_backend.read.source import Source
 from xr_backend.runtime.scratch import fresh
 from xr_backend.runtime.threads import CORES

@@ -11,12 +11,45 @@ from numpy.typing import NDArray
 
 from xr_backend.read.plan import Tile
 
-Pieces = list[memoryview | None]
-"""A tile's stored chunks, in the order of its stack. None stands for an absent chunk."""
+
+class Pieces(NamedTuple):
+    """A tile's stored chunks, in the order of its stack. Python need do nothing for each."""
+
+    buffers: list[memoryview]
+    # Three rows, with a column for each chunk: its buffer, or -1, and its start and stop in that.
+    places: NDArray[np.int64]
+
+    @classmethod
+    def one(cls, data: memoryview) -> Pieces:
+        return cls([data], np.array(((0,), (0,), (len(data),)), np.int64))
+
+    @classmethod
+    def absent(cls, count: int) -> Pieces:
+        return cls([], np.full((3, count), -1, np.int64))
+
+    def tolist(self) -> list[memoryview | None]:
+        """None stands for an absent chunk."""
+        buffers, places = self.buffers, zip(*self.places.tolist(), strict=True)
+        return [None if n < 0 else buffers[n][start:stop] for n, start, stop in places]
+
+    def holes(self, ndim: int) -> NDArray[np.bool_]:
+        """Which chunks are absent, broadcastable to a stack of chunks with so many axes."""
+        return (self.places[0] < 0).reshape(-1, *(1,) * ndim)
+
+
+class Part(NamedTuple):
+    """For a tile of one chunk, only the blocks of it that hold wanted values."""
+
+    header: bytes  # Blosc's; empty if the chunk is not compressed, and blocks are any stretches
+    starts: list[int]  # of each block in the decoded bytes, ascending
+    buffers: list[memoryview]  # one for each block
 
 
 class Decoded(NamedTuple):
-    """A tile's stack of raw values, valid until its thread decodes the next."""
+    """A tile's stack of raw values, valid until its thread decodes the next.
+
+    From a `Part`, only the wanted values are set.
+    """
 
     values: NDArray[Any]  # in any layout and byte order; absent chunks hold the fill value
     holes: NDArray[np.bool_] | None = None  # where they are, broadcastable to `values`
@@ -29,7 +62,7 @@ class Decoder(ABC):
     """How many values a tile should hold. One that is a single chunk may hold more."""
 
     @abstractmethod
-    def decode(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
+    def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
         """The pieces, of this version of their object, are valid only until this returns."""
 
     def recall(self, tile: Tile, version: Hashable) -> bool:

@@ -68,6 +68,7 @@ class Options:
     io: Literal["buffered", "mmap", "direct"] = "buffered"
     chunk_cache: int = 0
     decompress: Literal["host", "device"] = "host"
+    kernels: Literal["compiled", "numpy"] = "compiled"  # if they were built
     extra_codecs: tuple[str, ...] = ()  # those of other packages that may be loaded
     key_separator: Literal[".", "/"] | None = None  # overrides what v2 metadata says
     limits: Limits = Limits()
@@ -93,6 +94,7 @@ _CHOICES = {
     "missing_chunks": ("fill", "nan", "warn", "raise"),
     "io": ("buffered", "mmap", "direct"),
     "decompress": ("host", "device"),
+    "kernels": ("compiled", "numpy"),
     "key_separator": (".", "/"),
     "forbidden_is_missing": (False, True),
     "flush": (False, True),

@@ -59,6 +59,7 @@ class ZipStore(Store):
     """The object `key` of another store. It holds no file open between reads."""
 
     read_only = "A zip file cannot be changed in place."
+    checks_objects = True
 
     def __init__(self, holder: Store, key: str, limits: Limits) -> None:
         self._holder, self._key, self._limits = holder, key, limits

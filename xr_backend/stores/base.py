@@ -139,6 +139,9 @@ class Store(ABC):
     max_gap: int = 0
     """The unwanted bytes between two ranges that are cheaper to read than a second request."""
 
+    checks_objects: bool = False
+    """Whether each object has a checksum, which only a read of all of it verifies."""
+
     consolidates: bool = True
     """False where consolidated metadata must not be used."""
 

@@ -19,6 +19,7 @@ from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.bench import page_cache, report
 from xr_backend.cli.bench.subject import OURS, STEPS, ZARR, Subject
 from xr_backend.cli.bench.timing import CEILING, Timing, Way, local_cluster, measure, rehearse
+from xr_backend.kernels import native
 from xr_backend.memory.cuda import device_count
 from xr_backend.stores.resolve import check_storage_options
 
@@ -67,6 +68,7 @@ def run(args: argparse.Namespace) -> int:
         "shape": subject.shape("full-read"),
         "dtype": str(subject.array.meta.dtype),
         "cores": CPU_COUNT,
+        "kernels": native.describe(subject.array.options),
         "repeats": args.repeats,
         "runs": [_described(subject, each, timings) for each in timings],
         "notes": notes,

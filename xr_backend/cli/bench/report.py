@@ -21,6 +21,7 @@ _COLOURS = {CEILING: "#8c8c8c", OURS: "#1f6fb2", ZARR: "#e08a1e"}
 def show(document: Json) -> None:
     screen = console()
     screen.print(text(_heading(document), "bold"), soft_wrap=True)
+    screen.print(text(f"Kernels: {document['kernels']}", "dim"))
     for workload, runs in _by(document["runs"], "workload").items():
         title = f"\n{workload}: {format_bytes(runs[0]['bytes'])} of values"
         table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD)

@@ -17,10 +17,10 @@ from xr_backend.read.cuda.framing import Framing
 from xr_backend.read.cuda.nvcomp import Decompressor
 from xr_backend.read.cuda.place import Rule, place
 from xr_backend.read.cuda.values import DeviceSink, Values, dense_box
-from xr_backend.read.host.decoder import HostDecoder, absent_of
+from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.plan import Tile
 from xr_backend.read.source import Source
-from xr_backend.read.stages import Decoder, Pieces
+from xr_backend.read.stages import Decoder, Part, Pieces
 from xr_backend.runtime import tally
 
 BATCH_BYTES = 64 * 2**20  # once decoded; zstd needs three times as much again in scratch
@@ -53,14 +53,15 @@ class NvcompDecoder(Batching, Decoder):
         self._nvcomp = Decompressor(framing.format)
         self.tile_items = max(1, BATCH_BYTES // framing.dtype.itemsize)
 
-    def decode(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
+    def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
+        assert isinstance(pieces, Pieces)  # nvCOMP's codecs have no parts
         chunk_bytes = math.prod(tile.chunk_shape) * self._framing.dtype.itemsize
-        frames = self._framing.frames([p for p in pieces if p is not None], chunk_bytes)
+        frames = self._framing.frames([p for p in pieces.tolist() if p is not None], chunk_bytes)
         if frames is None:
             return self._host.decode(tile, pieces, version)
-        holes = absent_of(tile, pieces) if len(frames) < len(pieces) else None
+        holes = pieces.holes(len(tile.cell)) if len(frames) < tile.count else None
         self._host.holes.see(tile, holes)
-        numbers = np.arange(len(pieces)) if holes is None else np.flatnonzero(~holes)
+        numbers = np.arange(tile.count) if holes is None else np.flatnonzero(~holes)
         stride = aligned(chunk_bytes, self._nvcomp.output_alignment)
         sizes = np.fromiter(map(len, frames), np.int64, len(frames))
         spaces = sizes + -sizes % self._nvcomp.input_alignment

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.checksums import Checksum
-from xr_backend.codecs.plain import Plain, Transpose
 from xr_backend.codecs.zstd import are_single_frames
 from xr_backend.read.cuda.nvcomp import MAX_CHUNK_BYTES, Format
-from xr_backend.read.cuda.values import dense_strides
 
 _FORMATS: dict[str, Format] = {"zstd": "Zstd", "gzip": "Gzip"}
 
@@ -24,19 +23,14 @@ class Undecodable(Exception):
 class Framing:
     """A chain that nvCOMP can decode: transposes, bytes, one compressor, and checksums."""
 
-    transposes: tuple[Transpose, ...]
+    chain: Chain
     dtype: np.dtype  # in the stored byte order
     format: Format
     checksums: tuple[Checksum, ...]
 
     def strides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Those of a decompressed chunk, along the array's own axes."""
-        for transpose in self.transposes:
-            shape = transpose.encoded_shape(shape)
-        strides = tuple(dense_strides(shape, self.dtype.itemsize))
-        for transpose in reversed(self.transposes):
-            strides = transpose.decoded_shape(strides)
-        return strides
+        return tuple(stride * self.dtype.itemsize for stride in self.chain.strides(shape))
 
     def frames(self, pieces: list[memoryview], size: int) -> list[memoryview] | None:
         """Chunks of `size` bytes without their checksums, which must be right.
@@ -54,17 +48,16 @@ class Framing:
 
 def framing_of(meta: ArrayMeta) -> Framing | None:
     """None if there is nothing to decompress. Raises `Undecodable` if only the host can."""
-    chain, plain = meta.chain, meta.chain.serializer
-    transposes = tuple(step for step in chain.filters if isinstance(step, Transpose))
+    chain = meta.chain
     checksums = tuple(step for step in chain.compressors if isinstance(step, Checksum))
     others = [step.name for step in chain.compressors if not isinstance(step, Checksum)]
-    if isinstance(plain, Plain) and transposes == chain.filters:
+    if chain.is_strided:
         if not others:
             return None
         if len(others) == 1 and chain.compressors[0].name in _FORMATS:
-            if plain.dtype.name == "bfloat16" and not plain.stored.isnative:
+            if chain.dtype.name == "bfloat16" and not chain.stored_dtype.isnative:
                 raise Undecodable("it holds big-endian bfloat16")
-            return Framing(transposes, plain.stored, _FORMATS[others[0]], checksums)
+            return Framing(chain, chain.stored_dtype, _FORMATS[others[0]], checksums)
     raise Undecodable(
         "nvCOMP needs bytes compressed by zstd or gzip alone, and its codecs are "
         + ", ".join(step.name for step in chain.steps)

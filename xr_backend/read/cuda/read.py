@@ -60,7 +60,8 @@ def read_tiles(
         decoder: Decoder = (host := HostDecoder(array, uploader))
         if framing := _framing(source):
             decoder = NvcompDecoder(source, framing, stream, sink, nbytes, host)
-        read(array, plan, decoder, width=width, allocate=fetch_allocator(source.prototype))
+        allocate = fetch_allocator(source.prototype)
+        read(array, plan, decoder, width=width, allocate=allocate, in_parts=not whole)
         uploader.flush()
 
 

@@ -3,69 +3,121 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from functools import partial
+from typing import TypeAlias
 
 from xr_backend.catalog.index import Address, Cell, ChunkIndex, Table
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.documents import LARGEST
-from xr_backend.codecs.base import corrupt
+from xr_backend.codecs.base import Size, corrupt
 from xr_backend.errors import CorruptDataError
 from xr_backend.read.fetch.growth import warn_if_grown
+from xr_backend.read.fetch.parts import PartRanges, plan_part
 from xr_backend.read.fetch.ranges import Ranges, Span, plan_ranges
+from xr_backend.read.parts import Parting
 from xr_backend.read.plan import Tile
-from xr_backend.read.stages import Pieces
+from xr_backend.read.stages import Part, Pieces
 from xr_backend.runtime import threads
-from xr_backend.stores.base import Absent, Allocate, Changed, Reader, SizedReader
+from xr_backend.stores.base import Absent, Allocate, Reader, SizedReader
 
 _LOCAL_BATCH_BYTES = 2**20  # still in cache when it is decoded
 _REMOTE_BATCH_BYTES = 32 * 2**20
 
+Batch: TypeAlias = Ranges | PartRanges
+Wanted: TypeAlias = list[tuple[Tile, Address]]
+
 
 class StoredObject:
-    """The chunks of one object. This base class is one that is absent."""
+    """The chunks of one object. This base class is one that is absent.
+
+    Using it raises `Changed` if the object is replaced.
+    """
 
     version: Hashable | None = None
 
-    def batches(self, tiles: list[Tile]) -> list[Ranges]:
+    def batches(self, tiles: list[Tile]) -> Sequence[Batch]:
+        """For tiles that are read whole."""
         return [Ranges(tiles)]
 
-    def fetch(
-        self, batch: Ranges, allocate: Allocate | None
-    ) -> AbstractContextManager[list[Pieces]]:
-        """Each tile's pieces, which count against the memory budget until the context ends."""
-        return nullcontext([[None] * tile.count for tile in batch.tiles])
+    def parts(self, chunks: list[Tile], parting: Parting) -> Sequence[Batch]:
+        """For tiles of one chunk, of which a part will do."""
+        return self.batches(chunks)
+
+    def weight(self, batch: Batch) -> int:
+        """The memory that fetching the batch takes."""
+        return 0
+
+    def fetch(self, batch: Batch, allocate: Allocate | None) -> Sequence[Pieces | Part]:
+        """What is stored of each of the batch's tiles."""
+        return [Pieces.absent(tile.count) for tile in batch.tiles]
+
+    def close(self) -> None:
+        pass
 
 
 class _OneChunk(StoredObject):
-    def __init__(self, index: ChunkIndex, reader: Reader) -> None:
-        self._index, self._reader, self.version = index, reader, reader.version
+    """With a server, whether it is there and how long it is come with the first reply."""
 
-    @contextmanager
-    def fetch(self, batch: Ranges, allocate: Allocate | None) -> Iterator[list[Pieces]]:
-        array, (tile,) = self._index.array, batch.tiles
+    def __init__(self, index: ChunkIndex, address: Address, reader: Reader) -> None:
+        self._index, self._address, self._reader = index, address, reader
+        self.version = reader.version
+
+    def parts(self, chunks: list[Tile], parting: Parting) -> Sequence[Batch]:
+        try:
+            part = plan_part(self._index, self._reader, parting, chunks[0], self._address)
+            if part and len(part.spans) > 1:  # should the server ignore ranges, only one is sent
+                self._reader.stat()
+        except Absent:
+            part = PartRanges(chunks, [], b"", [], [])
+        return self.batches(chunks) if part is None else [part]
+
+    def weight(self, batch: Batch) -> int:
+        if isinstance(batch, PartRanges):
+            return _length(batch.spans)
+        return _decoded_bytes(self._index.array, batch.tiles[0])
+
+    def fetch(self, batch: Batch, allocate: Allocate | None) -> Sequence[Pieces | Part]:
+        array, reader, (tile,) = self._index.array, self._reader, batch.tiles
         limit = array.meta.chain.max_encoded_size(tile.chunk_shape)
-        with _borrow(array, _decoded_bytes(array, tile)):
-            try:
-                if (data := self._reader.read_all(limit, allocate)) is None:
-                    raise _too_long(self._reader.size, limit)
-            except Absent:
-                self._index.check_absent(tile.cell)
-                data = None
-            yield [[data]]
+        try:
+            if isinstance(batch, Ranges):
+                if (whole := reader.read_all(limit, allocate)) is None:
+                    raise _too_long(reader.size, limit)
+                return [Pieces.one(whole)]
+            if data := _read_each(array, reader, batch.spans, allocate):
+                if not batch.header:  # no header tells that an uncompressed chunk is all there
+                    _check_length(reader.size or 0, limit)
+                return batch.pieces(data)
+        except Absent:
+            pass
+        self._index.check_absent(tile.cell)
+        return super().fetch(batch, allocate)
+
+    def close(self) -> None:
+        self._reader.close()
 
 
 class _ManyChunks(StoredObject):
-    def __init__(self, array: StoredArray, reader: Reader, tables: Mapping[Cell, Table]) -> None:
-        self._array, self._reader, self._tables = array, reader, tables
-        self.version = reader.version
+    def __init__(
+        self,
+        index: ChunkIndex,
+        key: str,
+        reader: Reader,
+        tables: Mapping[Cell, Table],
+        held: ExitStack,
+    ) -> None:
+        self._index, self._array, self._key, self._reader = index, index.array, key, reader
+        self._tables, self._held, self.version = tables, held, reader.version
 
-    def batches(self, tiles: list[Tile]) -> list[Ranges]:
-        store, chain = self._array.store, self._array.meta.chain
+    def batches(self, tiles: list[Tile]) -> Sequence[Batch]:
+        store = self._array.store
         least = _REMOTE_BATCH_BYTES if store.remote else _LOCAL_BATCH_BYTES
         batches = plan_ranges(tiles, self._tables, least, store.max_gap)
-        limit = max(map(chain.max_encoded_size, {tile.chunk_shape for tile in tiles}))
+        limit = max(
+            map(self._array.meta.chain.max_encoded_size, {tile.chunk_shape for tile in tiles})
+        )
         if batches[0].largest > limit:
             raise _too_long(batches[0].largest, limit)
         if len(batches) > 1:
@@ -74,31 +126,34 @@ class _ManyChunks(StoredObject):
             )
         return batches
 
-    def fetch(
-        self, batch: Ranges, allocate: Allocate | None
-    ) -> AbstractContextManager[list[Pieces]]:
-        if not batch.spans:
+    def parts(self, chunks: list[Tile], parting: Parting) -> Sequence[Batch]:
+        """The chunks' tables are fetched side by side."""
+
+        def plan(chunk: Tile) -> PartRanges | None:
+            ((offset, size),) = chunk.pick(self._tables[chunk.cell]).tolist()
+            address = Address(self._key, offset, size)
+            return (
+                plan_part(self._index, self._reader, parting, chunk, address) if size > 0 else None
+            )
+
+        parts = threads.fetch_each(plan, chunks, self._array.store.at_once(self._array.options))
+        others = [chunk for chunk, part in zip(chunks, parts, strict=True) if part is None]
+        return [*filter(None, parts), *(self.batches(others) if others else ())]
+
+    def weight(self, batch: Batch) -> int:
+        return 0 if isinstance(self._reader, _InMemory) else _length(batch.spans)
+
+    def fetch(self, batch: Batch, allocate: Allocate | None) -> Sequence[Pieces | Part]:
+        if not _length(batch.spans):
             self._reader.stat()  # nothing else would show that a remembered index is out of date
-        if self._array.store.remote and not isinstance(self._reader, _InMemory):
-            return self._fetch_remote(batch, allocate)
-        return nullcontext(batch.pieces([self._read(span, allocate) for span in batch.spans]))
+        data = _read_each(self._array, self._reader, batch.spans, allocate)
+        for (start, stop), found in zip(batch.spans, data, strict=True):
+            if len(found) != stop - start:
+                raise corrupt(f"The shard ends before byte {stop}.")
+        return batch.pieces(data)
 
-    @contextmanager
-    def _fetch_remote(self, batch: Ranges, allocate: Allocate | None) -> Iterator[list[Pieces]]:
-        array, read = self._array, partial(self._read, allocate=allocate)
-        width = array.options.remote.concurrency
-        with _borrow(array, sum(stop - start for start, stop in batch.spans)):
-            yield batch.pieces(threads.fetch_each(read, batch.spans, width))
-
-    def _read(self, span: Span, allocate: Allocate | None) -> memoryview:
-        start, stop = span
-        if stop == start:
-            self._reader.stat()
-            return memoryview(b"")
-        data = self._reader.read(start, stop, allocate)
-        if len(data) != stop - start:
-            raise corrupt(f"The shard ends before byte {stop}.")
-        return data
+    def close(self) -> None:
+        self._held.close()
 
 
 class _InMemory(SizedReader):
@@ -109,43 +164,38 @@ class _InMemory(SizedReader):
         return self._content[start:stop]
 
 
-@contextmanager
 def open_object(
-    index: ChunkIndex, wanted: Sequence[tuple[Tile, Address]], allocate: Allocate | None
-) -> Iterator[StoredObject]:
-    """The one object that holds the wanted tiles. Using it raises `Changed` if it is replaced."""
-    first, address = wanted[0]
-    try:
-        with ExitStack() as stack:
-            try:
-                found = _open(index, wanted, allocate, stack)
-            except Absent:
-                index.check_absent(first.cell)
-                found = StoredObject()
-            yield found
-    except (Changed, CorruptDataError):
-        index.forget(address)
-        raise
-
-
-def _open(
-    index: ChunkIndex,
-    wanted: Sequence[tuple[Tile, Address]],
-    allocate: Allocate | None,
-    stack: ExitStack,
+    index: ChunkIndex, wanted: Wanted, allocate: Allocate | None, *, for_parts: bool
 ) -> StoredObject:
-    array = index.array
-    reader = stack.enter_context(index.open(wanted[0][1]))
-    if array.store.remote:
-        reader = _all_at_once(index, *wanted[0], reader, allocate, stack) or reader
-    tables = {}
-    for tile, address in wanted:
-        if (table := index.table(tile.cell, address, reader)) is not None:
-            tables[tile.cell] = table
-            warn_if_grown(array, tile, table)
-    if array.options.chunk_cache:  # the version that was only assumed may be all that is asked for
-        reader.stat()
-    return _ManyChunks(array, reader, tables) if tables else _OneChunk(index, reader)
+    """The one object that holds the wanted tiles, for the caller to close."""
+    array, (first, address) = index.array, wanted[0]
+    try:
+        reader = index.open(address, for_blocks=for_parts)
+        if array.meta.sharding is None and address.size is None and not array.options.chunk_cache:
+            return _OneChunk(index, address, reader)
+        with ExitStack() as held:
+            held.enter_context(reader)
+            if array.store.remote and not for_parts:
+                reader = _all_at_once(index, first, address, reader, allocate, held) or reader
+            tables = {}
+            for tile, place in wanted:
+                if (table := index.table(tile.cell, place, reader)) is not None:
+                    tables[tile.cell] = table
+                    warn_if_grown(array, tile, table)
+            if array.options.chunk_cache:  # a version that was only assumed may be all that is used
+                reader.stat()
+            kept = held.pop_all()
+    except Absent:
+        index.check_absent(first.cell)
+        return StoredObject()
+    if not tables:
+        return _OneChunk(index, address, reader)
+    return _ManyChunks(index, address.key, reader, tables, kept)
+
+
+def borrow(array: StoredArray, size: int) -> AbstractContextManager[None]:
+    """Count so many bytes from a server against the memory budget."""
+    return threads.fetched_bytes().borrow(size, array.options.remote.memory_bytes)
 
 
 def _all_at_once(
@@ -164,21 +214,38 @@ def _all_at_once(
     if (expected := 2 * _decoded_bytes(array, tile) + index_size) > budget:
         return None
     with ExitStack() as borrowed:
-        borrowed.enter_context(_borrow(array, expected))
+        borrowed.enter_context(borrow(array, expected))
         if (content := reader.read_all(budget, allocate)) is None:
             return None
         stack.enter_context(borrowed.pop_all())
     return _InMemory(content, reader.version)
 
 
+def _read_each(
+    array: StoredArray, reader: Reader, spans: Sequence[Span], allocate: Allocate | None
+) -> list[memoryview]:
+    read = partial(_read, reader, allocate)
+    if array.store.remote and not isinstance(reader, _InMemory):
+        return threads.fetch_each(read, spans, array.options.remote.concurrency)
+    return list(map(read, spans))
+
+
+def _read(reader: Reader, allocate: Allocate | None, span: Span) -> memoryview:
+    return reader.read(*span, allocate) if span[0] < span[1] else memoryview(b"")
+
+
+def _length(spans: Sequence[Span]) -> int:
+    return sum([stop - start for start, stop in spans])
+
+
 def _decoded_bytes(array: StoredArray, tile: Tile) -> int:
     return tile.count * math.prod(tile.chunk_shape) * array.meta.dtype.itemsize
 
 
-def _borrow(array: StoredArray, size: int) -> AbstractContextManager[None]:
-    if not array.store.remote:
-        return nullcontext()
-    return threads.fetched_bytes().borrow(size, array.options.remote.memory_bytes)
+def _check_length(size: int, expected: int) -> None:
+    if size > expected:
+        raise _too_long(size, expected)
+    Size(expected).require(size)
 
 
 def _too_long(size: int | None, limit: int) -> CorruptDataError:

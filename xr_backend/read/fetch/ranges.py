@@ -14,10 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.catalog.index import Cell, Table
+from xr_backend.codecs.blosc_blocks import Span
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Pieces
-
-Span = tuple[int, int]
 
 
 class Ranges(NamedTuple):
@@ -25,18 +24,15 @@ class Ranges(NamedTuple):
 
     tiles: list[Tile]
     spans: Sequence[Span] = ()  # the (start, stop) of each request
-    # Three rows, with a column for each chunk: its span, or -1, and its start and stop in that.
-    places: NDArray[np.int64] = np.empty((3, 0), np.int64)
+    places: NDArray[np.int64] = np.empty((3, 0), np.int64)  # as in `Pieces`
     largest: int = 0  # no chunk is stored in more bytes
 
-    def pieces(self, data: Sequence[memoryview]) -> list[Pieces]:
-        """Each tile's chunks, cut from the bytes of the spans."""
-        places = zip(*self.places.tolist(), strict=True)
-        pieces = [None if span < 0 else data[span][start:stop] for span, start, stop in places]
+    def pieces(self, data: list[memoryview]) -> list[Pieces]:
+        """Each tile's chunks, given the bytes of the spans."""
         if len(self.tiles) == 1:
-            return [pieces]
+            return [Pieces(data, self.places)]
         edges = accumulate([tile.count for tile in self.tiles], initial=0)
-        return [pieces[start:stop] for start, stop in pairwise(edges)]
+        return [Pieces(data, self.places[:, start:stop]) for start, stop in pairwise(edges)]
 
 
 def plan_ranges(

@@ -17,7 +17,9 @@ from typing import Any
 
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.indexing.selection import Selection
-from xr_backend.read.fetch.stage import StoredChunks, prefetch
+from xr_backend.read.fetch.prefetched import StoredChunks
+from xr_backend.read.fetch.stage import prefetch
+from xr_backend.read.parts import decoded_bytes
 from xr_backend.read.plan import Plan
 
 
@@ -27,7 +29,7 @@ class PendingFetch:
     def __init__(self, array: StoredArray, selection: Selection) -> None:
         self.array, self.settings = array, array.options.remote
         self.plan = Plan.of(array.meta, selection.groups)
-        self.size = self.plan.decoded_items * array.meta.dtype.itemsize
+        self.size = decoded_bytes(array, self.plan)
 
     def fits(self, count: int, size: float) -> bool:
         """Whether it may start beside `count` others, and `size` bytes that are held."""

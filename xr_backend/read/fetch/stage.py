@@ -4,67 +4,32 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from xr_backend.catalog.index import Address, Cell, ChunkIndex, chunk_index
+from xr_backend.catalog.index import ChunkIndex, chunk_index
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
 from xr_backend.errors import CorruptDataError, MissingChunkError, XrBackendError
-from xr_backend.read.fetch.objects import StoredObject, open_object
-from xr_backend.read.fetch.ranges import Ranges
+from xr_backend.read.fetch.objects import Batch, StoredObject, Wanted, borrow, open_object
+from xr_backend.read.fetch.prefetched import Job, Prefetched, StoredChunks, share_out
+from xr_backend.read.parts import Parting
 from xr_backend.read.plan import Plan, Tile
-from xr_backend.read.stages import Pieces
+from xr_backend.read.stages import Part, Pieces
 from xr_backend.runtime import threads
 from xr_backend.runtime.scratch import Scratch
 from xr_backend.stores.base import Allocate, Changed
 
 _FETCHED = Scratch()
+_ABSENT = StoredObject()
 _ATTEMPTS = 4
 
-Use: TypeAlias = Callable[[Tile, Pieces, Hashable | None], None]
+Use: TypeAlias = Callable[[Tile, Pieces | Part, Hashable | None], None]
 """Takes a tile's stored chunks, which are valid until it returns, and their object's version."""
 
 Recall: TypeAlias = Callable[[Tile, Hashable], bool]
 """Deals with one chunk of this version without its bytes, if it can, and says whether it did."""
-
-Wanted: TypeAlias = list[tuple[Tile, Address]]
-
-
-class StoredChunks:
-    """The stored bytes of all that a plan wants, by cell and by number within the cell."""
-
-    def __init__(self) -> None:
-        self.cells: dict[Cell, dict[int, memoryview | None]] = {}
-
-    def __sizeof__(self) -> int:
-        """For a cluster, which then decodes them where they are."""
-        return sum(len(piece or b"") for cell in self.cells.values() for piece in cell.values())
-
-    def __getstate__(self) -> Any:
-        return _converted(self.cells, bytes)
-
-    def __setstate__(self, state: Any) -> None:
-        self.cells = _converted(state, memoryview)
-
-
-def _converted(cells: dict[Cell, dict[int, Any]], kind: type) -> dict[Cell, dict[int, Any]]:
-    return {
-        cell: {number: None if piece is None else kind(piece) for number, piece in pieces.items()}
-        for cell, pieces in cells.items()
-    }
-
-
-@dataclass(frozen=True, eq=False)
-class Prefetched(StoredArray):
-    """An array for the one read whose chunks `prefetch` has brought. It makes no requests."""
-
-    chunks: StoredChunks = field(default_factory=StoredChunks)
-
-    @classmethod
-    def of(cls, array: StoredArray, chunks: StoredChunks) -> Prefetched:
-        return cls(**{f.name: getattr(array, f.name) for f in fields(array)}, chunks=chunks)
 
 
 def fetch(
@@ -76,13 +41,14 @@ def fetch(
     width: int,
     allocate: Allocate | None = None,
     recall: Recall | None = None,
+    parting: Parting | None = None,
 ) -> None:
     """Cut the plan into tiles of about `tile_items` values, and `use` each, on `width` cores."""
     kind = (
         _FromMemory if isinstance(array, Prefetched) else _Remote if array.store.remote else _Local
     )
     with _blaming_metadata(array):
-        kind(chunk_index(array), use, tile_items, width, allocate, recall).run(plan)
+        kind(chunk_index(array), use, tile_items, width, allocate, recall, parting).run(plan)
 
 
 def can_prefetch(array: StoredArray) -> bool:
@@ -91,14 +57,16 @@ def can_prefetch(array: StoredArray) -> bool:
 
 
 def prefetch(array: StoredArray, plan: Plan) -> StoredChunks:
-    """Fetch now, and decode later. Once this returns, the caller answers for the memory."""
+    """Fetch the wanted values now, to decode later. The caller then answers for the memory."""
     chunks = StoredChunks()
 
-    def keep(tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
-        chunks.cells[tile.cell] = dict(zip(_numbers(array, tile), pieces, strict=True))
+    def keep(tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
+        chunks.jobs.append((tile, pieces))
 
     with _blaming_metadata(array):
-        _Prefetch(chunk_index(array), keep, plan.decoded_items, 1).run(plan)
+        _Prefetch(chunk_index(array), keep, plan.decoded_items, 1, parting=Parting.of(array)).run(
+            plan
+        )
     return chunks
 
 
@@ -112,6 +80,7 @@ class _Fetch:
     width: int
     allocate: Allocate | None = None
     recall: Recall | None = None
+    parting: Parting | None = None
 
     def run(self, plan: Plan) -> None:
         raise NotImplementedError
@@ -127,24 +96,33 @@ class _Fetch:
             objects.setdefault(name, []).append((tile, address))
         return objects.values(), len(objects)
 
-    def _read(self, wanted: Wanted, deliver: Callable[[_Visit, list[Ranges]], None]) -> None:
+    def _read(self, wanted: Wanted, width: int) -> None:
         """Read one version of the object, starting again if it changes before any is used."""
-        array = self.index.array
-        with array.location(array.key(wanted[0][0].cell)):
-            for attempt in range(1, _ATTEMPTS + 1):
-                visit = _Visit(self)
-                try:
-                    with open_object(self.index, wanted, self.allocate) as visit.found:
-                        tiles = [each for tile, _ in wanted for each in visit.still_needed(tile)]
-                        return deliver(visit, visit.found.batches(tiles)) if tiles else None
-                except Changed:
-                    if visit.begun or attempt == _ATTEMPTS:
+        whole, parted = [tile for tile, _ in wanted], []
+        if self.parting:
+            splits = list(map(self.parting.split, whole))
+            whole, parted = ([tile for each in splits for tile in each[n]] for n in (0, 1))
+        for attempt in range(1, _ATTEMPTS + 1):
+            visit = _Visit(self)
+            try:
+                visit.found = open_object(self.index, wanted, self.allocate, for_parts=bool(parted))
+                return self._deliver(visit, visit.batches(whole, parted), width)
+            except XrBackendError as error:
+                if isinstance(error, Changed | CorruptDataError):
+                    self.index.forget(wanted[0][1])
+                if not isinstance(error, Changed) or visit.begun or attempt == _ATTEMPTS:
+                    with self.index.array.location(self.index.array.key(wanted[0][0].cell)):
                         raise
+            finally:
+                visit.found.close()
+
+    def _deliver(self, visit: _Visit, batches: list[Batch], width: int) -> None:
+        raise NotImplementedError
 
     def cut(self, tile: Tile) -> list[Tile]:
         return tile.cut(max(1, self.tile_items // math.prod(tile.chunk_shape)))
 
-    def hand_on(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
+    def hand_on(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
         threads.check_interrupt()
         try:
             self.use(tile, pieces, version)
@@ -158,10 +136,17 @@ class _Visit:
     """One attempt at one object."""
 
     fetch: _Fetch
-    found: StoredObject = field(default_factory=StoredObject)
+    found: StoredObject = _ABSENT
     begun: bool = False  # whether values of this version may have reached the sink
 
-    def still_needed(self, wanted: Tile) -> list[Tile]:
+    def batches(self, whole: list[Tile], parted: list[Tile]) -> list[Batch]:
+        tiles = [each for tile in whole for each in self._still_needed(tile)]
+        batches = [*self.found.batches(tiles)] if tiles else []
+        if parted and self.fetch.parting:
+            batches += self.found.parts(parted, self.fetch.parting)
+        return batches
+
+    def _still_needed(self, wanted: Tile) -> list[Tile]:
         recall, version = self.fetch.recall, self.found.version
         if recall is None or version is None:
             return self.fetch.cut(wanted)
@@ -169,7 +154,7 @@ class _Visit:
         self.begun |= len(tiles) < wanted.count
         return tiles
 
-    def hand_on(self, job: tuple[Tile, Pieces]) -> None:
+    def hand_on(self, job: Job) -> None:
         self.begun = True
         self.fetch.hand_on(*job, self.found.version)
 
@@ -183,16 +168,16 @@ class _Local(_Fetch):
         def read(numbered: tuple[int, Wanted]) -> None:
             # A thread keeps an object to itself until there are too few left to go round.
             width = self.width if count - numbered[0] <= self.width else 1
-            self._read(numbered[1], lambda visit, batches: self._deliver(visit, batches, width))
+            self._read(numbered[1], width)
 
         threads.compute_each(read, enumerate(objects), min(count, self.width))
 
-    def _deliver(self, visit: _Visit, batches: list[Ranges], width: int) -> None:
-        def deliver(batch: Ranges) -> None:
+    def _deliver(self, visit: _Visit, batches: list[Batch], width: int) -> None:
+        def deliver(batch: Batch) -> None:
             _FETCHED.start_over()
-            with visit.found.fetch(batch, self.allocate or _FETCHED.allocate) as pieces:
-                for job in zip(batch.tiles, pieces, strict=True):
-                    visit.hand_on(job)
+            pieces = visit.found.fetch(batch, self.allocate or _FETCHED.allocate)
+            for job in zip(batch.tiles, pieces, strict=True):
+                visit.hand_on(job)
 
         threads.compute_each(deliver, batches, min(len(batches), width))
 
@@ -202,16 +187,18 @@ class _Remote(_Fetch):
 
     def run(self, plan: Plan) -> None:
         objects, count = self._objects(plan)
-        self._side_by_side(lambda wanted: self._read(wanted, self._deliver), objects, count)
+        self._side_by_side(lambda wanted: self._read(wanted, self.width), objects, count)
 
-    def _deliver(self, visit: _Visit, batches: list[Ranges]) -> None:
-        def deliver(batch: Ranges) -> None:
-            with visit.found.fetch(batch, self.allocate) as pieces:
+    def _deliver(self, visit: _Visit, batches: list[Batch], width: int) -> None:
+        def deliver(batch: Batch) -> None:
+            weight = visit.found.weight(batch)
+            with borrow(self.index.array, weight) if weight else nullcontext():
+                pieces = visit.found.fetch(batch, self.allocate)
                 self._compute(visit, list(zip(batch.tiles, pieces, strict=True)))
 
         self._side_by_side(deliver, batches, len(batches))
 
-    def _compute(self, visit: _Visit, jobs: list[tuple[Tile, Pieces]]) -> None:
+    def _compute(self, visit: _Visit, jobs: list[Job]) -> None:
         threads.compute_on_pool(visit.hand_on, jobs, min(len(jobs), self.width))
 
     def _side_by_side(self, function: Callable[[Any], None], items: Iterable[Any], n: int) -> None:
@@ -221,7 +208,7 @@ class _Remote(_Fetch):
 class _Prefetch(_Remote):
     """There is nothing to compute, so it does not queue behind those that decode."""
 
-    def _compute(self, visit: _Visit, jobs: list[tuple[Tile, Pieces]]) -> None:
+    def _compute(self, visit: _Visit, jobs: list[Job]) -> None:
         threads.compute_each(visit.hand_on, jobs, 1)
 
 
@@ -229,21 +216,11 @@ class _FromMemory(_Fetch):
     def run(self, plan: Plan) -> None:
         array = self.index.array
         assert isinstance(array, Prefetched)
-        cells = array.chunks.cells
-        # All are looked up first: between two decodes, Python runs several times slower.
-        jobs = [
-            (tile, [cells[tile.cell][number] for number in _numbers(array, tile)])
-            for wanted in plan
-            for tile in self.cut(wanted)
-        ]
+        # All are cut first: between two decodes, Python runs several times slower.
+        cut = (share_out(array.meta, job, self.cut(job[0])) for job in array.chunks.jobs)
+        jobs = [job for some in cut for job in some]
         width = min(len(jobs), self.width)
         threads.compute_each(lambda job: self.hand_on(job[0], job[1], None), jobs, width)
-
-
-def _numbers(array: StoredArray, tile: Tile) -> list[int]:
-    if array.meta.sharding is None:
-        return [0]
-    return tile.numbers(array.meta.chunk_counts(tile.cell)).tolist()
 
 
 @contextmanager

@@ -3,32 +3,41 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
+from xr_backend.codecs.blosc_blocks import decode_blocks
 from xr_backend.codecs.sharding import holes_of
 from xr_backend.read.host import cached
 from xr_backend.read.host.holes import HoleWatch
-from xr_backend.read.plan import Tile
-from xr_backend.read.stages import Decoded, Decoder, Pieces, Sink
+from xr_backend.read.host.kernel import ChunkKernel, rule_of
+from xr_backend.read.host.sink import BlockSink
+from xr_backend.read.plan import Plan, Tile
+from xr_backend.read.stages import Decoded, Decoder, Part, Pieces, Sink
 from xr_backend.runtime import tally, threads
 from xr_backend.runtime.scratch import Scratch
 
 _SCRATCH = Scratch()
+_KERNEL_TILE_BYTES = (
+    2**23
+)  # it holds a chunk at a time, so only the stored bytes need stay in cache
 
 
 class HostDecoder(Decoder):
     def __init__(self, array: StoredArray, sink: Sink) -> None:
         self._array, self._sink, self.tile_items = array, sink, sink.tile_items
-        self.holes = HoleWatch(array)
+        self._kernel, self.holes = ChunkKernel.of(array), HoleWatch(array)
 
-    def decode(self, tile: Tile, pieces: Pieces, version: Hashable | None) -> None:
+    def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
         array = self._array
-        decoded = decode_tile(array.meta, tile, pieces, self._sink.landing(tile))
+        if isinstance(pieces, Part):
+            decoded = decode_part(array.meta, tile, pieces)
+        else:
+            decoded = self._decode(tile, pieces, self._sink.landing(tile))
         if array.options.chunk_cache and version is not None:
             cached.keep(array, tile, version, decoded)
         self.holes.see(tile, decoded.holes)
@@ -43,9 +52,52 @@ class HostDecoder(Decoder):
     def flush(self) -> None:
         self.holes.warn()
 
+    def _decode(self, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None) -> Decoded:
+        meta, shape = self._array.meta, tile.chunk_shape
+        if self._kernel and pieces.buffers:
+            room = landing if landing is not None and meta.chain.in_place else _room(meta, tile)
+            if (present := self._kernel.stack(tile, pieces, room)) is not None:
+                tally.add(chunks_decoded=present)
+                holes = None if present == tile.count else pieces.holes(len(shape))
+                return Decoded(meta.chain.view(room, tile.count, shape), holes)
+        return decode_tile(meta, tile, pieces.tolist(), landing)
+
+
+class BlockDecoder(HostDecoder):
+    """Takes a tile from its stored bytes to the block in one call of the kernel, where it can."""
+
+    def __init__(self, array: StoredArray, sink: BlockSink, plan: Plan, width: int) -> None:
+        super().__init__(array, sink)
+        self._block_sink, self._rule = sink, None
+        if self._kernel and not array.options.chunk_cache:
+            self._rule = rule_of(sink.transform, self._kernel.stored, sink.block.dtype)
+        if self._rule:
+            most = min(_KERNEL_TILE_BYTES // array.meta.dtype.itemsize, plan.decoded_items // width)
+            self.tile_items = max(self.tile_items, most)
+
+    def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
+        kernel, rule, sink = self._kernel, self._rule, self._block_sink
+        present = kernel.place(tile, pieces, rule, sink.block) if kernel and rule else None
+        if present is None:
+            return super().decode(tile, pieces, version)
+        tally.add(chunks_decoded=present)
+        if present < tile.count and isinstance(pieces, Pieces):
+            self.holes.see(tile, holes := pieces.holes(len(tile.cell)))
+            sink.note_holes(tile, holes)
+
+
+def decode_part(meta: ArrayMeta, tile: Tile, part: Part) -> Decoded:
+    room = _room(meta, tile)
+    decode_blocks(part.header, part.starts, part.buffers, room.data)
+    tally.add(chunks_decoded=1)
+    return Decoded(meta.chain.view(room, 1, tile.chunk_shape))
+
 
 def decode_tile(
-    meta: ArrayMeta, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None = None
+    meta: ArrayMeta,
+    tile: Tile,
+    pieces: Sequence[memoryview | None],
+    landing: NDArray[np.uint8] | None = None,
 ) -> Decoded:
     """The tile's stack; in `landing`, if that is given and the codecs can decode into it."""
     shape = tile.chunk_shape
@@ -54,8 +106,7 @@ def decode_tile(
         return Decoded(np.broadcast_to(meta.fill, (len(pieces), *shape)), np.array(True))
     complete = len(present) == len(pieces)
     if landing is None or not complete or not meta.chain.in_place:
-        itemsize = 0 if meta.dtype.hasobject else meta.dtype.itemsize
-        landing = _SCRATCH.array((len(present) * math.prod(shape) * itemsize,), np.uint8)
+        landing = _room(meta, tile)
     values, holes = meta.chain.decode(present, shape, landing), None
     tally.add(chunks_decoded=len(present))
     if type(values) is not np.ndarray:  # a nested shard, whose absent chunks are masked
@@ -63,8 +114,8 @@ def decode_tile(
     if complete:
         return Decoded(values, holes)
 
-    all_holes = absent_of(tile, pieces)
-    absent = all_holes.reshape(-1)
+    absent = np.array([piece is None for piece in pieces])
+    all_holes = absent.reshape(-1, *(1 for _ in shape))
     stack = np.empty((len(pieces), *shape), meta.dtype)
     stack[absent], stack[~absent] = meta.fill, values
     if holes is not None:
@@ -73,6 +124,6 @@ def decode_tile(
     return Decoded(stack, all_holes)
 
 
-def absent_of(tile: Tile, pieces: Pieces) -> NDArray[np.bool_]:
-    """Which chunks are absent, broadcastable to the tile's stack."""
-    return np.array([piece is None for piece in pieces]).reshape(-1, *(1 for _ in tile.chunk_shape))
+def _room(meta: ArrayMeta, tile: Tile) -> NDArray[np.uint8]:
+    itemsize = 0 if meta.dtype.hasobject else meta.dtype.itemsize
+    return _SCRATCH.array((tile.count * math.prod(tile.chunk_shape) * itemsize,), np.uint8)

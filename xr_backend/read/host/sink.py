@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.indexing import positions as pos
-from xr_backend.read.host import stacks
+from xr_backend.read.host import kernel, stacks
 from xr_backend.read.host.transform import unpack
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Decoded
@@ -24,10 +24,11 @@ class BlockSink:
     def __init__(
         self, array: StoredArray, block: NDArray[Any], transform: Transform | None
     ) -> None:
-        self.block, self._transform = block, transform or Transform.identity(block.dtype)
+        self.block, self.transform = block, transform or Transform.identity(block.dtype)
         self.tile_items = _TILE_BYTES // max(1, array.meta.dtype.itemsize)
-        self._raw = not (self._transform.unpacks or block.dtype.hasobject)
+        self._raw = not (self.transform.unpacks or block.dtype.hasobject)
         self._raw &= block.dtype == array.meta.dtype
+        self._compiled = kernel.suits(array)
         self._holes: list[tuple[Tile, NDArray[np.bool_]]] | None = None
         if array.options.missing_chunks == "nan":
             self._holes = []
@@ -41,16 +42,23 @@ class BlockSink:
 
     def take(self, tile: Tile, decoded: Decoded) -> None:
         stack = decoded.values
-        if decoded.holes is not None and self._holes is not None:
-            self._holes.append((tile, np.broadcast_to(decoded.holes, stack.shape)))
-        if not tile.is_whole:
-            values = stacks.wanted_values(tile, stack)
-            if pos.gives_view(tile.target):
-                stacks.place(values, pos.take(self.block, tile.target), self._transform)
-            else:
-                pos.put(self.block, tile.target, unpack(values, self._transform))
-        elif not (self._may_land(tile) and np.may_share_memory(stack, self.block)):
-            stacks.lay_out(tile, stack, pos.take(self.block, tile.target), self._transform)
+        if decoded.holes is not None:
+            self.note_holes(tile, decoded.holes)
+        if self._may_land(tile) and np.may_share_memory(stack, self.block):
+            return
+        if self._compiled and kernel.place_stack(tile, stack, self.transform, self.block):
+            return
+        if tile.is_whole:
+            return stacks.lay_out(tile, stack, pos.take(self.block, tile.target), self.transform)
+        values = stacks.wanted_values(tile, stack)
+        if pos.gives_view(tile.target):
+            stacks.place(values, pos.take(self.block, tile.target), self.transform)
+        else:
+            pos.put(self.block, tile.target, unpack(values, self.transform))
+
+    def note_holes(self, tile: Tile, holes: NDArray[np.bool_]) -> None:
+        if self._holes is not None:
+            self._holes.append((tile, np.broadcast_to(holes, (tile.count, *tile.chunk_shape))))
 
     def _may_land(self, tile: Tile) -> bool:
         return self._raw and tile.is_whole and tile.layout[:1] == (tile.count,)

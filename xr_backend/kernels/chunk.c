@@ -1,0 +1,175 @@
+/* Decoding one chunk, a block at a time, so that each is used while it is in cache.
+ *
+ * A chunk that is not Blosc's is one block. Every block that is given is decoded, wanted or not, so
+ * that damage is found wherever the NumPy path would find it. */
+
+#include <limits.h>
+
+#include "kernels.h"
+
+enum { HEADER = 16, SHUFFLED = 0x01, UNCOMPRESSED = 0x02, BIT_SHUFFLED = 0x04, RESERVED = 0x08 };
+enum { UNSPLIT = 0x10, LARGEST_BLOSC_BLOCK = (INT_MAX - 4 * 255) / 3 };
+
+static bool open_blosc(Chunk *chunk, Size size) {
+    Bytes *frame = &chunk->stored.bytes;
+    if (frame->size < HEADER) return false;
+    const uint8_t *header = frame->at;
+    int flags = header[2];
+    Size typesize = header[3], blocksize = number(header + 8, 4), stored = number(header + 12, 4);
+    if (header[0] != 2 || flags & RESERVED || number(header + 4, 4) != size || !typesize ||
+        !blocksize || blocksize > LEAST(size, LARGEST_BLOSC_BLOCK) || stored > INT_MAX ||
+        size > INT_MAX - HEADER)
+        return false;
+    if (!chunk->stored.blocks) {
+        if (stored < HEADER || stored > frame->size) return false;
+        frame->size = stored;
+    }
+    if (flags & UNCOMPRESSED) {
+        *frame = after(*frame, HEADER);
+        chunk->codec = RAW;
+        return stored == HEADER + size;
+    }
+
+    static const Codec codecs[8] = {BLOSCLZ, LZ4, RAW, ZLIB, ZSTD, RAW, RAW, RAW};
+    chunk->codec = codecs[flags >> 5];
+    chunk->framed = true;
+    chunk->typesize = typesize;
+    chunk->blocksize = blocksize;
+    chunk->split = !(flags & UNSPLIT) && typesize <= 16 && blocksize >= 128 * typesize;
+    chunk->shuffles_bytes = flags & SHUFFLED && typesize > 1;
+    chunk->shuffles_bits = flags & BIT_SHUFFLED && !chunk->shuffles_bytes;
+    Size count = (size - 1) / blocksize + 1;
+    if (!chunk->stored.blocks) chunk->block_count = count;
+    return chunk->codec != RAW && header[1] == 1 && count <= (stored - HEADER) / 4 &&
+           !(chunk->split && blocksize % typesize);
+}
+
+bool chunk_open(Chunk *chunk, Stored stored) {
+    const Format *format = chunk->format;
+    Size size = format->items * format->itemsize;
+    if (format->checksum && (stored.blocks || !strip_checksum(&stored.bytes))) return false;
+    chunk->stored = stored;
+    chunk->codec = format->codec;
+    chunk->framed = chunk->split = chunk->shuffles_bits = chunk->shuffled = false;
+    chunk->shuffles_bytes = format->shuffled > 1;
+    chunk->typesize = chunk->shuffles_bytes ? format->shuffled : 1;
+    chunk->blocksize = size;
+    chunk->block_count = stored.blocks ? stored.block_count : 1;
+    chunk->next_block = chunk->first = chunk->stop = 0;
+    if (format->codec == BLOSC) return !format->shuffled && open_blosc(chunk, size);
+    return !stored.blocks || (format->codec == RAW && !format->shuffled);
+}
+
+/* The next block and its decoded size. Its stored bytes may run on past its end. */
+static bool next_block(Chunk *chunk, Block *block, Size *size) {
+    Size n = chunk->next_block++, total = chunk->format->items * chunk->format->itemsize;
+    Bytes frame = chunk->stored.bytes;
+    if (n >= chunk->block_count) return false;
+    if (chunk->stored.blocks) {
+        *block = chunk->stored.blocks[n];
+    } else if (chunk->framed) {
+        Size offset = number(frame.at + HEADER + 4 * n, 4);
+        if (offset > frame.size) return false;
+        *block = (Block){n * chunk->blocksize, after(frame, offset)};
+    } else {
+        *block = (Block){0, frame};
+    }
+    if (block->start < 0 || block->start >= total) return false;
+    *size = LEAST(chunk->blocksize, total - block->start);
+    if (chunk->stored.blocks && !chunk->framed) *size = LEAST(*size, block->stored.size);
+    return true;
+}
+
+/* Decodes a block's streams into `room`. One that is stored as it is may stay where it is. */
+static bool decode_streams(Chunk *chunk, Bytes in, Size count, Size size, uint8_t *room,
+                           bool may_stay) {
+    for (Size n = 0; n < count; n++, room += size) {
+        Bytes stream = in;
+        if (chunk->framed) {
+            if (in.size < 4 || number(in.at, 4) > in.size - 4) return false;
+            stream = (Bytes){in.at + 4, number(in.at, 4)};
+            in = after(in, 4 + stream.size);
+        }
+        bool as_it_is = (chunk->framed || chunk->codec == RAW) && stream.size == size;
+        chunk->planes[n] = as_it_is && may_stay ? stream.at : room;
+        if (!as_it_is && !decompress(chunk->workspace, chunk->codec, stream, room, size))
+            return false;
+        if (as_it_is && !may_stay) memcpy(room, stream.at, (size_t)size);
+    }
+    return true;
+}
+
+/* Decodes a block into `out` or, if that is NULL, into the window, where it may stay shuffled. */
+static bool decode_block(Chunk *chunk, Bytes in, Size size, uint8_t *out) {
+    Workspace *workspace = chunk->workspace;
+    Size typesize = chunk->typesize, items = size / typesize, rest = size % typesize;
+    Size streams = chunk->split && size == chunk->blocksize ? typesize : 1;
+    bool bits = chunk->shuffles_bits && items && items % 8 == 0;
+    chunk->shuffled = bits || chunk->shuffles_bytes;
+    bool may_stay = chunk->shuffled || (streams == 1 && !out);
+    uint8_t *room = out;
+    if (chunk->shuffled || !out) room = reserve(workspace, STREAMS, chunk->codec == RAW ? 0 : size);
+    if (!room || !decode_streams(chunk, in, streams, size / streams, room, may_stay)) return false;
+    if (!chunk->shuffled) return true;
+
+    const uint8_t **planes = chunk->planes, *tail = rest ? planes[0] + size - rest : NULL;
+    for (Size n = streams; n < typesize; n++) planes[n] = planes[0] + n * items;
+    if (bits) {
+        if (!(room = reserve(workspace, BIT_PLANES, size))) return false;
+        for (Size n = 0; n < typesize; n++, room += items) {
+            unshuffle_bits(room, planes[n], items);
+            planes[n] = room;
+        }
+    }
+    if (!out && typesize == chunk->format->itemsize && !chunk->interleaves) return true;
+    if (!out && !(out = reserve(workspace, PLAIN, size))) return false;
+    interleave(out, planes, 0, items, typesize);
+    if (rest) memcpy(out + size - rest, tail, (size_t)rest);
+    planes[0] = out;
+    chunk->shuffled = false;
+    return true;
+}
+
+/* Decodes every block to its place in `out`, which has room for the whole chunk. */
+bool chunk_decode_into(Chunk *chunk, uint8_t *out) {
+    Block block;
+    Size size;
+    for (chunk->next_block = 0; chunk->next_block < chunk->block_count;) {
+        if (!next_block(chunk, &block, &size) ||
+            !decode_block(chunk, block.stored, size, out + block.start))
+            return false;
+    }
+    chunk->planes[0] = out;
+    chunk->first = 0;
+    chunk->stop = chunk->format->items;
+    return true;
+}
+
+/* Moves the window to this item. Once a walk turns back, the window is all of the chunk. */
+bool chunk_seek(Chunk *chunk, Size item) {
+    Size itemsize = chunk->format->itemsize, size;
+    Block block;
+    if (item < chunk->first || chunk->blocksize % itemsize) {
+        uint8_t *all = reserve(chunk->workspace, PLAIN, chunk->format->items * itemsize);
+        return all && chunk_decode_into(chunk, all);
+    }
+    while (item >= chunk->stop) {
+        if (!next_block(chunk, &block, &size) || block.start % itemsize || size % itemsize ||
+            !decode_block(chunk, block.stored, size, NULL))
+            return false;
+        chunk->first = block.start / itemsize;
+        chunk->stop = chunk->first + size / itemsize;
+    }
+    return item >= chunk->first;
+}
+
+/* Decodes the blocks that the walk did not reach. */
+bool chunk_finish(Chunk *chunk) {
+    Block block;
+    Size size;
+    while (chunk->next_block < chunk->block_count) {
+        if (!next_block(chunk, &block, &size) || !decode_block(chunk, block.stored, size, NULL))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,179 @@
+/* What the kernels share. Only module.c knows Python; the rest runs without the GIL.
+ *
+ * A function that returns false has met something unusual or damaged, and the tile goes back to the
+ * NumPy path, which reads it or says what is wrong. No size or offset from a store is trusted. */
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#if PTRDIFF_MAX < INT64_MAX || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__)
+#error "The kernels are for 64-bit, little-endian processors."
+#endif
+
+/* A second copy of a function, with wider vectors, that the loader picks where they exist. */
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define VECTORIZED __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORIZED
+#endif
+
+#ifdef __GNUC__
+#define INLINE static inline __attribute__((always_inline))
+#define PREFETCH(address) __builtin_prefetch(address, 1)
+#else
+#define INLINE static __forceinline
+#define PREFETCH(address) ((void)(address))
+#endif
+
+#define LEAST(a, b) ((a) < (b) ? (a) : (b))
+
+enum { MOST_AXES = 32, MOST_MISSING = 8, LARGEST_ITEM = 16, MOST_PLANES = 255 };
+
+typedef ptrdiff_t Size;
+
+typedef struct {
+    const uint8_t *at;
+    Size size;
+} Bytes;
+
+INLINE Bytes after(Bytes bytes, Size skipped) {
+    return (Bytes){bytes.at + skipped, bytes.size - skipped};
+}
+
+/* An unsigned number of up to four bytes. */
+INLINE Size number(const uint8_t *at, size_t width) {
+    uint32_t value = 0;
+    memcpy(&value, at, width);
+    return value;
+}
+
+/* The codec libraries' own functions. Any may be NULL. */
+typedef struct {
+    void *(*zstd_create)(void);
+    size_t (*zstd_free)(void *);
+    size_t (*zstd)(void *, void *, size_t, const void *, size_t);
+    int (*lz4)(const void *, void *, int, int);
+    int (*blosclz)(const void *, int, void *, int);
+    void (*inflate_init)(void *);
+    int (*inflate)(void *);
+    uint32_t (*adler32)(uint32_t, const void *, uint64_t);
+    uint32_t (*crc32)(uint32_t, const void *, uint64_t);
+    unsigned (*crc32c)(const void *, int, unsigned);
+} Libraries;
+
+extern Libraries libraries;
+
+/* ---- workspace.c: what a thread keeps from one tile to the next */
+
+enum { STREAMS, BIT_PLANES, PLAIN, STRETCHES, INFLATE_STATE, BUFFERS };
+
+typedef struct {
+    void *zstd;
+    uint8_t *memory[BUFFERS];
+    Size sizes[BUFFERS];
+} Workspace;
+
+uint8_t *reserve(Workspace *workspace, int buffer, Size size); /* it keeps no content */
+void trim(Workspace *workspace, Size most);
+void release(Workspace *workspace);
+
+/* ---- values.c: loops over a row of items */
+
+/* A `Transform`. Types are spelled as in the module struct. With no `work` type it only swaps. */
+typedef struct {
+    Size swapped; /* the width of the words whose bytes are reversed, or 0 */
+    int packed, work, result;
+    bool scales, offsets;
+    double scale, offset, missing[MOST_MISSING];
+    int missing_count;
+} Rule;
+
+void copy_items(uint8_t *to, Size to_step, const uint8_t *from, Size step, Size count, Size size);
+void interleave(uint8_t *to, const uint8_t *const *planes, Size first, Size count, Size size);
+void unshuffle_bits(uint8_t *to, const uint8_t *from, Size count);
+void swap_bytes(uint8_t *words, Size count, Size size);
+void unpack(uint8_t *to, const uint8_t *from, Size count, const Rule *rule);
+
+/* ---- streams.c: one compressed stream, through its library */
+
+/* Those up to BLOSC can be a chunk's codec, and the others lie within Blosc's blocks. */
+typedef enum { RAW, ZSTD, SIZED_LZ4, ZLIB_OR_GZIP, BLOSC, BLOSCLZ, LZ4, ZLIB } Codec;
+
+bool decompress(Workspace *workspace, Codec codec, Bytes in, uint8_t *out, Size size);
+bool strip_checksum(Bytes *bytes);
+
+/* ---- chunk.c: from stored bytes to a window on the raw values */
+
+/* How an array's chunks are stored. */
+typedef struct {
+    Codec codec;
+    bool checksum;  /* CRC32C, at the end */
+    Size shuffled;  /* the item size of a byte shuffle before the codec, or 0 */
+    Size itemsize, items;
+    const uint8_t *fill;
+} Format;
+
+/* Some of a chunk's stored bytes, and where they start once they are decoded. */
+typedef struct {
+    Size start;
+    Bytes stored;
+} Block;
+
+/* All of a chunk, or the `blocks` of a part, which come with Blosc's header if it has one. */
+typedef struct {
+    Bytes bytes; /* at NULL if the chunk is absent */
+    const Block *blocks;
+    Size block_count;
+} Stored;
+
+typedef struct {
+    const Format *format;
+    Workspace *workspace;
+    Stored stored;
+    bool interleaves; /* whether the walk wants plain items, since its rows are short */
+
+    Codec codec;
+    bool framed, split, shuffles_bytes, shuffles_bits;
+    Size typesize, blocksize, block_count, next_block;
+
+    /* The window: items `first` to `stop` are at hand, plain or with a plane for each byte. */
+    Size first, stop;
+    bool shuffled;
+    const uint8_t *planes[MOST_PLANES];
+} Chunk;
+
+bool chunk_open(Chunk *chunk, Stored stored);
+bool chunk_seek(Chunk *chunk, Size item);
+bool chunk_decode_into(Chunk *chunk, uint8_t *out);
+bool chunk_finish(Chunk *chunk);
+
+/* ---- place.c: from each chunk's window to the block */
+
+/* A range, or an array if there is a `list`, whose entries lie `step` bytes apart. */
+typedef struct {
+    Size count, first, step;
+    const uint8_t *list;
+} Positions;
+
+/* A `Run` of the plan, and the axis of the block that it fills. */
+typedef struct {
+    Size chunks, axis_count;
+    const Positions *inside; /* these three have an entry for each axis */
+    const Size *sizes, *strides;
+    Positions target;
+    Size length, stride;
+} Run;
+
+typedef struct {
+    Format format;
+    Rule rule;
+    Run runs[MOST_AXES];
+    Size run_count;
+    const Stored *chunks; /* in the order of the runs' product */
+    uint8_t *block;
+    Size result_size;
+} Tile;
+
+bool place_tile(const Tile *tile, Workspace *workspace);

@@ -1,0 +1,116 @@
+"""Which chunks to read only a part of, and which of their bytes. Pure: it makes no request."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from xr_backend.catalog.stored import StoredArray
+from xr_backend.codecs.blosc import Blosc
+from xr_backend.codecs.blosc_blocks import Span, blocks_touched, usual_blocksize
+from xr_backend.codecs.chain import Chain
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.positions import Positions
+from xr_backend.read.plan import Plan, Run, Tile
+
+_LEAST_GAP = 32 * 2**10  # copying this much takes as long as Python does to skip it
+_LEAST_SAVED = 256 * 2**10  # likewise, for all that a part adds
+_GAPS_A_TRIP = 4  # a round trip that nothing overlaps costs more than one more request
+
+
+@dataclass(frozen=True)
+class Parting:
+    """For an array whose chunks are Blosc frames, or not compressed."""
+
+    chain: Chain
+    blosc: Blosc | None
+    gap: int  # the unwanted bytes that are cheaper to read than to skip
+    least_saved: int
+
+    @classmethod
+    def of(cls, array: StoredArray) -> Parting | None:
+        """None if its chunks are only ever read whole, as they are if a checksum covers them."""
+        meta, store, chain = array.meta, array.store, array.meta.chain
+        least = max(_LEAST_SAVED, _GAPS_A_TRIP * store.max_gap)
+        largest = math.prod([max(axis.sizes) for axis in meta.chunks]) * meta.dtype.itemsize
+        if largest < least or array.options.chunk_cache or not chain.is_strided:
+            return None
+        # Characters are checked as they are decoded, and so would be those that never were.
+        if meta.dtype.kind not in "biufcmMS" or (store.checks_objects and meta.sharding is None):
+            return None
+        match chain.compressors:
+            case ():
+                return cls(chain, None, max(_LEAST_GAP, store.max_gap), least)
+            case (Blosc() as blosc,) if largest - usual_blocksize(blosc, largest) >= least:
+                return cls(chain, blosc, max(_LEAST_GAP, store.max_gap), least)
+        return None
+
+    def split(self, tile: Tile) -> tuple[list[Tile], list[Tile]]:
+        """The same chunks as tiles to read whole, and as tiles of one chunk to read a part of."""
+        wanted = math.prod([len(target) for target in tile.target])
+        if 2 * wanted > tile.count * math.prod(tile.chunk_shape):
+            return [tile], []
+        whole: list[Tile] = []
+        parted: list[Tile] = []
+        for chunk in tile.cut(1):
+            (whole if self.part_size(chunk) is None else parted).append(chunk)
+        return (whole, parted) if parted else ([tile], [])
+
+    def chunk_size(self, tile: Tile) -> int:
+        return math.prod(tile.chunk_shape) * self.chain.dtype.itemsize
+
+    def part_size(self, chunk: Tile) -> int | None:
+        """The bytes that the chunk's part is expected to decode to. None if all are better read."""
+        whole = self.chunk_size(chunk)
+        if self.blosc is None:
+            spans = self.wanted(chunk, self.gap)
+            size = sum(stop - start for start, stop in spans)
+            cost = size + self.gap * (len(spans) - 1)
+        else:
+            block = usual_blocksize(self.blosc, whole)
+            numbers = blocks_touched(self.wanted(chunk, block), block)
+            cost = size = block * (len(numbers) - 1) + min(block, whole - block * numbers[-1])
+        return size if 2 * cost <= whole and whole - cost >= self.least_saved else None
+
+    def wanted(self, chunk: Tile, gap: int) -> list[Span]:
+        """The decoded bytes that hold the wanted values, in spans at least `gap` bytes apart."""
+        itemsize, strides = self.chain.dtype.itemsize, self.chain.strides(chunk.chunk_shape)
+        spans = [(0, itemsize)]
+        for run in sorted(chunk.runs, key=lambda run: min([strides[axis] for axis in run.axes])):
+            spans = _repeated(spans, _offsets(run, strides, itemsize), gap)
+        return spans
+
+
+def decoded_bytes(array: StoredArray, plan: Plan) -> int:
+    """What reading the plan's wanted values is expected to decode."""
+    total = plan.decoded_items * array.meta.dtype.itemsize
+    if parting := Parting.of(array):
+        for tile in plan:
+            for chunk in parting.split(tile)[1]:
+                total -= parting.chunk_size(chunk) - (parting.part_size(chunk) or 0)
+    return total
+
+
+def _offsets(run: Run, strides: tuple[int, ...], itemsize: int) -> Positions:
+    """Those of the run's points in its one chunk, in bytes and in ascending order."""
+    steps = [strides[axis] * itemsize for axis in run.axes]
+    if len(steps) == 1 and isinstance(run.inside[0], range):
+        inside = run.inside[0] if run.inside[0].step > 0 else run.inside[0][::-1]
+        return range(inside.start * steps[0], inside.stop * steps[0], inside.step * steps[0])
+    return np.unique(sum(pos.as_array(p) * n for p, n in zip(run.inside, steps, strict=True)))
+
+
+def _repeated(spans: list[Span], offsets: Positions, gap: int) -> list[Span]:
+    """The spans moved by each of the offsets, and joined where they are less than `gap` apart."""
+    if len(spans) == 1 and isinstance(offsets, range):
+        ((start, stop),) = spans
+        if len(offsets) == 1 or offsets.step - (stop - start) < gap:
+            return [(start + offsets[0], stop + offsets[-1])]
+    moved = np.add.outer(pos.as_array(offsets), spans).reshape(-1, 2)
+    starts, stops = moved[moved[:, 0].argsort()].T
+    stops = np.maximum.accumulate(stops)
+    breaks = np.flatnonzero(starts[1:] - stops[:-1] >= gap)
+    firsts, lasts = starts[np.append(0, breaks + 1)], stops[np.append(breaks, -1)]
+    return list(zip(firsts.tolist(), lasts.tolist(), strict=True))
