@@ -5,7 +5,7 @@
 
 IN := python3 ci/env.py
 
-.PHONY: help demo test lint format ci bench test-gpu bench-gpu gpu-bundle clean
+.PHONY: help demo test lint format ci bench bench-gil test-gpu bench-gpu gpu-bundle clean
 
 help:
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "make %-10s %s\n", $$1, $$2 }' Makefile
@@ -27,6 +27,9 @@ ci: ## run all that CI runs, or the jobs in ARGS (see ci/job.sh)
 
 bench: ## time xr_backend beside other readers; a full run redraws docs/benchmark.png
 	@$(IN) bench python -m benchmarks $(or $(ARGS),--plot docs/benchmark.png)
+
+bench-gil: ## measure how much of each load holds the GIL
+	@$(IN) bench python -m benchmarks.gil $(ARGS)
 
 test-gpu: ## run the tests on a real GPU
 	@$(IN) --gpu test pytest $(ARGS)

@@ -17,7 +17,6 @@ import json
 import os
 import statistics
 import sys
-import tempfile
 from pathlib import Path
 
 from . import chart, report
@@ -25,6 +24,7 @@ from .measure import measure
 from .readers import ORACLE, OURS, READERS, UNAVAILABLE
 from .row import LIMIT
 from .rows import ROWS
+from .stores import FOLDER
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -39,8 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     readers = [reader for reader in READERS if reader not in UNAVAILABLE]
     add("--readers", nargs="+", default=readers, choices=readers)
     add("--repeats", type=int, default=3)
-    stores = Path(tempfile.gettempdir(), "xr-yardstick")
-    add("--data", type=Path, default=stores, help="where the stores are kept (1.2 GB)")
+    add("--data", type=Path, default=FOLDER, help="where the stores are kept (2 GB)")
     add("--json", type=Path, help="write every figure here")
     add("--plot", type=Path, help="draw a chart here")
     add("--need", type=float, default=0, help="least geometric mean of the leads")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import shutil
+import tempfile
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +19,9 @@ from scipy import fft
 from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
 
 Shape = tuple[int, ...]
+FOLDER = Path(tempfile.gettempdir(), "xr_backend-bench")
 ZSTD = ZstdCodec(level=3)
+LZ4 = Blosc("lz4", 5, Blosc.SHUFFLE)  # zarr-python 2's default, and so most public archives'
 
 
 @dataclass(frozen=True)
@@ -111,7 +114,7 @@ FIELDS = {
     ),
     "gzip": Field((64, 720, 1440), INNER, SHARD, GzipCodec(level=1)),
     "small": Field((32, 720, 1440), (8, 12, 12), SHARD),
-    "v2": Field(FULL, (1, 720, 1440), None, Blosc("lz4", 5, Blosc.SHUFFLE), zarr_format=2),
+    "v2": Field(FULL, (1, 720, 1440), None, LZ4, zarr_format=2),
 }
 STORES = {name: Store(name, field) for name, field in FIELDS.items()}
 MANY = Store("many", write_many)

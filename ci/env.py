@@ -4,8 +4,8 @@
 
 Environments live in .venvs/, and hold the project and the dependency group of their name. They
 use the newest Python at hand, or the one in $PYTHON, and follow changes to pyproject.toml and to
-the kernels, which are built in the source tree. `make clean` removes them, so that the next run gets
-the newest releases. This script itself runs on Python 3.8.
+the kernels, which are built in the source tree. `make clean` removes them, so that the next run
+gets the newest releases. This script itself runs on Python 3.8.
 """
 
 import argparse

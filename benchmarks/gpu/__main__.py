@@ -24,7 +24,6 @@ from __future__ import annotations
 import argparse
 import json
 import sys
-import tempfile
 import time
 from dataclasses import replace
 from importlib.metadata import version
@@ -38,7 +37,7 @@ from xr_backend.memory.cuda import load_cupy
 from xr_backend.read.cuda import nvcomp
 from xr_backend.runtime.threads import CORES
 
-from ..stores import FIELDS, Field, Store
+from ..stores import FIELDS, FOLDER, Field, Store
 from .readers import READERS
 from .timing import GIB, bus_rate, time_store
 
@@ -86,8 +85,7 @@ def arguments() -> argparse.Namespace:
     add("--only", nargs="+", default=list(FIELDS), choices=FIELDS, help="the stores to read")
     add("--repeats", type=int, default=3)
     add("--minutes", type=float, default=6.5, help="after which nothing more is started")
-    stores = Path(tempfile.gettempdir(), "xr-yardstick")
-    add("--data", type=Path, default=stores, help="where the stores are kept")
+    add("--data", type=Path, default=FOLDER, help="where the stores are kept")
     add("--json", type=Path, default=Path("build/gpu.json"), help="where the figures are written")
     args = parser.parse_args()
     if args.repeats < 1:

@@ -48,9 +48,11 @@ def test_other_ways_to_read(tmp_path, seed, keywords):
 @pytest.mark.parametrize("seed", range(2000, 2050))
 def test_reads_that_are_cut_up_as_large_ones_are(tmp_path, seed, monkeypatch):
     sizes = {
-        "read.loop._THREADED_BYTES": 0,
+        "read.fetch.stage._THREADED_BYTES": 0,
         "runtime.scratch._HUGE_PAGE": 64,
         "read.fetch.objects._LOCAL_BATCH_BYTES": 300,
+        "read.fetch.local._FILE_TILE_BYTES": 900,
+        "read.host.placing._TILE_BYTES": 700,
         "read.host.sink._TILE_BYTES": 500,
         "read.host.stacks._SLAB_BYTES": 8 * (1 + seed % 25),
     }

@@ -78,7 +78,7 @@ class ChunkIndex:
             head = _head(reader, chunk, size)
         if (table := BlockTable.parse(head, stored, nbytes)) and reader.version is not None:
             budget = cache.INDEX_BYTES
-            cache.INDEXES.put((name, reader.version, chunk), table, table.spans.nbytes, budget)
+            cache.INDEXES.put((name, reader.version, chunk), table, table.nbytes, budget)
             if chunk.size is None:
                 cache.INDEXES.put(name, (reader.version, None), 0, budget)
         return table

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import struct
+from array import array
+from bisect import bisect
 from collections.abc import Iterable
 from typing import NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
 
 from xr_backend.codecs.base import Bytes, Size
 from xr_backend.codecs.blosc import HEADER, STORED, UNSPLIT, Blosc, Header, read_header
@@ -15,6 +14,7 @@ from xr_backend.errors import CorruptDataError
 
 Span = tuple[int, int]
 
+_RESERVED = 0x08  # a flag
 _KIB = 2**10
 _BY_LEVEL = (8, 16, 32, 64, 128, 128, 256, 256, 256, 256)  # KiB
 
@@ -44,7 +44,8 @@ class BlockTable(NamedTuple):
     """Where the blocks of one frame are."""
 
     header: Header
-    spans: NDArray[np.int64]  # a start and a stop for each; none if the frame is not compressed
+    offsets: array[int]  # none if the frame is not compressed
+    edges: array[int]  # the same in ascending order, and the frame's end
 
     @classmethod
     def parse(cls, head: Bytes, stored: int, nbytes: int) -> BlockTable | None:
@@ -59,18 +60,17 @@ class BlockTable(NamedTuple):
         end = head_size(head)
         if header.version != 2 or not 0 < header.blocksize <= nbytes or end > len(head):
             return None
+        offsets = struct.unpack_from(f"<{(end - HEADER.size) // 4}I", head, HEADER.size)
+        edges = [*sorted(offsets), header.cbytes]
         if header.flags & STORED:
-            sound = header.cbytes == end + nbytes and not header.flags & 0x08
-            return cls(header, np.empty((0, 2), np.int64)) if sound else None
-        starts = np.frombuffer(head[HEADER.size : end], "<u4").astype(np.int64)
-        # Threads write blocks in any order, so each ends where the next higher one starts.
-        order = starts.argsort()
-        edges = np.append(starts[order], header.cbytes)
-        if edges[0] != end or (edges[1:] - edges[:-1] <= 4).any():
-            return None
-        spans = np.empty((len(starts), 2), np.int64)
-        spans[:, 0], spans[order, 1] = starts, edges[1:]
-        return cls(header, spans)
+            sound = header.cbytes == end + nbytes and not header.flags & _RESERVED
+        else:
+            sound = edges[0] == end and edges[-2] < edges[-1]
+        return cls(header, array("I", offsets), array("I", edges)) if sound else None
+
+    @property
+    def nbytes(self) -> int:
+        return 8 * len(self.edges)
 
     @property
     def is_stored(self) -> bool:
@@ -84,7 +84,9 @@ class BlockTable(NamedTuple):
             return [start for start, _ in wanted], spans
         size = self.header.blocksize
         numbers = blocks_touched(wanted, size)
-        return [n * size for n in numbers], list(map(tuple, self.spans[numbers].tolist()))
+        # Threads write blocks in any order, so each ends where the next higher one starts.
+        offsets, edges = [self.offsets[n] for n in numbers], self.edges
+        return [n * size for n in numbers], [(at, edges[bisect(edges, at)]) for at in offsets]
 
 
 def blocks_touched(spans: Iterable[Span], size: int) -> list[int]:

@@ -67,7 +67,7 @@ extern Libraries libraries;
 
 /* ---- workspace.c: what a thread keeps from one tile to the next */
 
-enum { STREAMS, BIT_PLANES, PLAIN, STRETCHES, INFLATE_STATE, BUFFERS };
+enum { STREAMS, BIT_PLANES, PLAIN, WALK, FETCHED, INFLATE_STATE, BUFFERS };
 
 typedef struct {
     void *zstd;
@@ -170,10 +170,40 @@ typedef struct {
     Format format;
     Rule rule;
     Run runs[MOST_AXES];
-    Size run_count;
-    const Stored *chunks; /* in the order of the runs' product */
+    Size run_count, chunk_count;
     uint8_t *block;
     Size result_size;
 } Tile;
 
-bool place_tile(const Tile *tile, Workspace *workspace);
+typedef struct Walk Walk;
+
+Walk *plan_walk(const Tile *tile, Workspace *workspace);
+bool place_chunk(Walk *walk, Size number, Stored stored); /* numbered as in the runs' product */
+
+/* ---- files.c: stored chunks that are still in local files */
+
+typedef struct {
+    Size chunks, requests, bytes;
+} Tally;
+
+typedef struct {
+    Size number, offset, size; /* the last two are negative if the chunk is absent */
+} Extent;
+
+typedef struct {
+    Workspace *workspace;
+    int file;
+    Extent *extents;
+    Size count, largest, gap; /* no sound chunk is larger, and a smaller gap is read with them */
+    bool advised;
+} Shard;
+
+typedef struct {
+    Workspace *workspace;
+    const char *paths; /* one after another */
+    Size count, largest;
+    char *placed;
+} Files;
+
+bool place_shard(Walk *walk, Shard shard, Tally *tally);
+void place_files(Walk *walk, Files files, Tally *tally);

@@ -1,4 +1,5 @@
-/* The kernels as a Python module: it borrows the arguments' memory, and lets go of the GIL. */
+/* The kernels as a Python module: it borrows the arguments' memory, and lets go of the GIL.
+ * native.py says what each function takes. */
 
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030B0000
@@ -13,12 +14,13 @@ static const char WORKSPACE[] = "xr_backend.kernels.workspace";
 /* One call's tile, and all that it points to. */
 typedef struct {
     Tile tile;
+    Workspace *workspace;
     Positions inside[MOST_AXES];
-    Size sizes[MOST_AXES], strides[MOST_AXES], axis_count, chunk_count;
-    Stored *chunks;
-    Block *blocks;
+    Size sizes[MOST_AXES], strides[MOST_AXES], axis_count;
     Py_buffer *borrowed;
     Size borrowed_count;
+    void *entries; /* something for each chunk or block */
+    Tally tally;
 } Call;
 
 static bool refuse(const char *reason) {
@@ -42,8 +44,8 @@ static Size as_size(PyObject *number) {
     return number ? PyLong_AsSsize_t(number) : -1;
 }
 
-static Size range_item(PyObject *range, Size n) {
-    PyObject *item = PySequence_GetItem(range, n);
+static Size item_of(PyObject *sequence, Size n) {
+    PyObject *item = PySequence_GetItem(sequence, n);
     Size value = as_size(item);
     Py_XDECREF(item);
     return value;
@@ -51,8 +53,8 @@ static Size range_item(PyObject *range, Size n) {
 
 static bool read_positions(Call *call, PyObject *object, Positions *positions) {
     if (object && PyObject_TypeCheck(object, &PyRange_Type)) {
-        Size count = PySequence_Size(object), first = range_item(object, 0);
-        *positions = (Positions){count, first, count > 1 ? range_item(object, 1) - first : 1, NULL};
+        Size count = PySequence_Size(object), first = item_of(object, 0);
+        *positions = (Positions){count, first, count > 1 ? item_of(object, 1) - first : 1, NULL};
         return !PyErr_Occurred();
     }
     Py_buffer *view = borrow(call, object, PyBUF_STRIDES);
@@ -69,12 +71,13 @@ static bool read_run(Call *call, PyObject *item, PyObject *shape, PyObject *stri
         return false;
     Size first = call->axis_count;
     call->axis_count += run->axis_count = PyTuple_Size(axes);
-    if (!run->axis_count || call->axis_count > MOST_AXES || run->chunks < 1)
+    if (!run->axis_count || call->axis_count > LEAST(PyTuple_Size(shape), MOST_AXES) ||
+        run->chunks < 1)
         return refuse("A run has no chunks, or too many axes.");
     run->inside = call->inside + first;
     run->sizes = call->sizes + first;
     run->strides = call->strides + first;
-    call->chunk_count *= run->chunks;
+    call->tile.chunk_count *= run->chunks;
     if (!read_positions(call, target, &run->target)) return false;
     for (Size n = 0; n < run->axis_count; n++) {
         Size axis = as_size(PyTuple_GetItem(axes, n));
@@ -143,81 +146,165 @@ static bool read_rule(Tile *tile, PyObject *given) {
     return !PyErr_Occurred();
 }
 
-/* Column `n` of a table that has three rows: a buffer's number, and a start and a stop in it. */
-static bool cut(const Py_buffer *table, Size n, const Py_buffer *buffers, Size count, Bytes *bytes) {
-    int64_t place[3];
-    for (int row = 0; row < 3; row++)
-        memcpy(place + row, (char *)table->buf + row * table->strides[0] + n * table->strides[1], 8);
-    if (place[0] < 0) return true;
-    if (place[0] >= count || place[1] < 0 || place[1] > place[2] || place[2] > buffers[place[0]].len)
-        return false;
-    const uint8_t *start = buffers[place[0]].len ? buffers[place[0]].buf : (const void *)"";
-    *bytes = (Bytes){start + place[1], (Size)(place[2] - place[1])};
-    return true;
-}
-
-static bool read_part(Call *call, PyObject *starts, const Py_buffer *buffers, Size count) {
-    if (call->chunk_count != 1 || PySequence_Size(starts) != count - 1)
-        return refuse("A part is of one chunk, and has a start for each block.");
-    if (!(call->blocks = allocate(count, sizeof(Block)))) return false;
-    for (Size n = 1; n < count; n++)
-        call->blocks[n - 1] = (Block){range_item(starts, n - 1), {buffers[n].buf, buffers[n].len}};
-    const uint8_t *header = buffers->len ? buffers->buf : (const void *)"";
-    *call->chunks = (Stored){{header, buffers->len}, call->blocks, count - 1};
-    return !PyErr_Occurred();
-}
-
-static PyObject *place(PyObject *module, PyObject *arguments) {
-    (void)module;
-    Call call = {.chunk_count = 1};
-    Format *format = &call.tile.format;
-    PyObject *capsule, *shape, *strides, *rule, *runs, *block, *buffers, *places, *result = NULL;
+/* Reads the tuple that each function takes first. It may then borrow `more` buffers. */
+static bool begin(Call *call, PyObject *tile, Size more) {
+    Format *format = &call->tile.format;
+    PyObject *capsule, *shape, *strides, *rule, *runs, *block;
     int codec, checksum;
-    if (!PyArg_ParseTuple(arguments, "O(ipny#O!O!)O!O!OO!O", &capsule, &codec, &checksum,
-                          &format->shuffled, &format->fill, &format->itemsize, &PyTuple_Type, &shape,
-                          &PyTuple_Type, &strides, &PyTuple_Type, &rule, &PyList_Type, &runs, &block,
-                          &PyList_Type, &buffers, &places))
-        return NULL;
+    call->tile.chunk_count = 1;
+    if (!PyArg_ParseTuple(tile, "O(ipny#O!O!)O!O!O", &capsule, &codec, &checksum, &format->shuffled,
+                          &format->fill, &format->itemsize, &PyTuple_Type, &shape, &PyTuple_Type,
+                          &strides, &PyTuple_Type, &rule, &PyList_Type, &runs, &block))
+        return false;
     if (codec < RAW || codec > BLOSC || format->shuffled < 0 || format->shuffled > MOST_PLANES)
-        return PyErr_Format(PyExc_ValueError, "There is no kernel for these codecs.");
+        return refuse("There is no kernel for these codecs.");
     format->codec = (Codec)codec;
     format->checksum = checksum;
-    Workspace *workspace = PyCapsule_GetPointer(capsule, WORKSPACE);
-    Size count = PyList_Size(buffers);
-    if (!workspace || !(call.borrowed = allocate(count + 2 * MOST_AXES + 3, sizeof(Py_buffer))))
-        return NULL;
+    Size most = more + 2 * LEAST(PyTuple_Size(shape), MOST_AXES) + 1;
+    return (call->workspace = PyCapsule_GetPointer(capsule, WORKSPACE)) != NULL &&
+           (call->borrowed = allocate(most, sizeof(Py_buffer))) != NULL &&
+           read_runs(call, runs, shape, strides, block) && read_rule(&call->tile, rule);
+}
 
-    const Py_buffer *views = call.borrowed, *table = NULL;
-    bool ready = true;
-    for (Size n = 0; ready && n < count; n++)
-        ready = borrow(&call, PyList_GetItem(buffers, n), PyBUF_SIMPLE) != NULL;
-    ready = ready && read_runs(&call, runs, shape, strides, block) && read_rule(&call.tile, rule) &&
-            (call.tile.chunks = call.chunks = allocate(call.chunk_count, sizeof(Stored))) != NULL;
-    if (ready && PyList_Check(places)) {
-        ready = read_part(&call, places, views, count);
-    } else if (ready) {
-        table = borrow(&call, places, PyBUF_STRIDES);
-        ready = (table && table->ndim == 2 && table->itemsize == 8 && table->shape[0] == 3 &&
-                 table->shape[1] == call.chunk_count) ||
-                refuse("The places must be three rows of int64, with a column for each chunk.");
-    }
-    if (ready) {
-        Size present = 0;
-        Py_BEGIN_ALLOW_THREADS
-        for (Size n = 0; ready && n < call.chunk_count; n++) {
-            ready = !table || cut(table, n, views, count, &call.chunks[n].bytes);
-            present += call.chunks[n].bytes.at != NULL;
+/* Gives `outcome` and the tally, unless an error is set. */
+static PyObject *end(Call *call, PyObject *outcome) {
+    if (call->workspace) trim(call->workspace, KEPT_BYTES);
+    while (call->borrowed_count) PyBuffer_Release(call->borrowed + --call->borrowed_count);
+    PyMem_Free(call->borrowed);
+    PyMem_Free(call->entries);
+    Tally tally = call->tally;
+    if (PyErr_Occurred()) return NULL;
+    return Py_BuildValue("Onnn", outcome, tally.chunks, tally.requests, tally.bytes);
+}
+
+static const Py_buffer *borrow_all(Call *call, PyObject *buffers) {
+    const Py_buffer *first = call->borrowed + call->borrowed_count;
+    for (Size n = 0; n < PyList_Size(buffers); n++)
+        if (!borrow(call, PyList_GetItem(buffers, n), PyBUF_SIMPLE)) return NULL;
+    return first;
+}
+
+static const Py_buffer *borrow_table(Call *call, PyObject *table, Size rows) {
+    const Py_buffer *view = borrow(call, table, PyBUF_STRIDES);
+    if (view && view->ndim == 2 && view->itemsize == sizeof(Size) && view->shape[0] == rows &&
+        view->shape[1] == call->tile.chunk_count)
+        return view;
+    refuse("A table must be of int64, with a column for each chunk.");
+    return NULL;
+}
+
+static Size entry(const Py_buffer *table, Size row, Size column) {
+    Size value;
+    memcpy(&value, (char *)table->buf + row * table->strides[0] + column * table->strides[1], 8);
+    return value;
+}
+
+/* Never at NULL, which stands for an absent chunk. */
+static Bytes bytes_of(const Py_buffer *view) {
+    return (Bytes){view->len ? view->buf : (const void *)"", view->len};
+}
+
+static bool place_each(Call *call, const Py_buffer *buffers, Size count, const Py_buffer *places) {
+    Walk *walk = plan_walk(&call->tile, call->workspace);
+    for (Size n = 0; walk && n < call->tile.chunk_count; n++) {
+        Size buffer = entry(places, 0, n), start = entry(places, 1, n), stop = entry(places, 2, n);
+        Stored stored = {0};
+        if (buffer >= 0) {
+            if (buffer >= count || start < 0 || start > stop || stop > buffers[buffer].len)
+                return false;
+            stored.bytes = (Bytes){bytes_of(buffers + buffer).at + start, stop - start};
+            call->tally.chunks++;
         }
-        ready = ready && place_tile(&call.tile, workspace);
-        trim(workspace, KEPT_BYTES);
-        Py_END_ALLOW_THREADS
-        result = ready ? PyLong_FromSsize_t(present) : Py_NewRef(Py_None);
+        if (!place_chunk(walk, n, stored)) return false;
     }
-    while (call.borrowed_count) PyBuffer_Release(call.borrowed + --call.borrowed_count);
-    PyMem_Free(call.borrowed);
-    PyMem_Free(call.chunks);
-    PyMem_Free(call.blocks);
-    return result;
+    return walk != NULL;
+}
+
+static PyObject *from_buffers(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Call call = {0};
+    PyObject *tile, *buffers, *places;
+    const Py_buffer *views, *table;
+    bool placed = false;
+    if (PyArg_ParseTuple(arguments, "O!O!O", &PyTuple_Type, &tile, &PyList_Type, &buffers, &places) &&
+        begin(&call, tile, PyList_Size(buffers) + 1) && (views = borrow_all(&call, buffers)) != NULL &&
+        (table = borrow_table(&call, places, 3)) != NULL) {
+        Size count = PyList_Size(buffers);
+        Py_BEGIN_ALLOW_THREADS
+        placed = place_each(&call, views, count, table);
+        Py_END_ALLOW_THREADS
+    }
+    return end(&call, placed ? Py_True : Py_False);
+}
+
+static PyObject *from_part(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Call call = {0};
+    PyObject *tile, *starts, *buffers;
+    Stored stored = {0};
+    const Py_buffer *views;
+    bool placed = false;
+    if (PyArg_ParseTuple(arguments, "O!y#OO!", &PyTuple_Type, &tile, &stored.bytes.at,
+                         &stored.bytes.size, &starts, &PyList_Type, &buffers) &&
+        begin(&call, tile, PyList_Size(buffers)) && (views = borrow_all(&call, buffers)) != NULL &&
+        (call.entries = allocate(PyList_Size(buffers), sizeof(Block))) != NULL) {
+        Block *blocks = call.entries;
+        for (Size n = 0; !PyErr_Occurred() && n < PyList_Size(buffers); n++)
+            blocks[stored.block_count++] = (Block){item_of(starts, n), bytes_of(views + n)};
+        stored.blocks = blocks;
+        if (!PyErr_Occurred() && (call.tile.chunk_count == 1 || refuse("A part is of one chunk."))) {
+            Py_BEGIN_ALLOW_THREADS
+            Walk *walk = plan_walk(&call.tile, call.workspace);
+            call.tally.chunks = placed = walk && place_chunk(walk, 0, stored);
+            Py_END_ALLOW_THREADS
+        }
+    }
+    return end(&call, placed ? Py_True : Py_False);
+}
+
+static PyObject *from_shard(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Call call = {0};
+    PyObject *tile, *extents;
+    Shard shard = {0};
+    const Py_buffer *table;
+    bool placed = false;
+    if (PyArg_ParseTuple(arguments, "O!iOnn", &PyTuple_Type, &tile, &shard.file, &extents,
+                         &shard.largest, &shard.gap) &&
+        begin(&call, tile, 1) && (table = borrow_table(&call, extents, 2)) != NULL &&
+        (call.entries = allocate(call.tile.chunk_count, sizeof(Extent))) != NULL) {
+        Py_BEGIN_ALLOW_THREADS
+        shard.workspace = call.workspace;
+        shard.extents = call.entries;
+        for (Size n = 0; n < call.tile.chunk_count; n++)
+            shard.extents[shard.count++] = (Extent){n, entry(table, 0, n), entry(table, 1, n)};
+        Walk *walk = plan_walk(&call.tile, call.workspace);
+        placed = walk && place_shard(walk, shard, &call.tally);
+        Py_END_ALLOW_THREADS
+    }
+    return end(&call, placed ? Py_True : Py_False);
+}
+
+static PyObject *from_files(PyObject *module, PyObject *arguments) {
+    (void)module;
+    Call call = {0};
+    PyObject *tile, *placed;
+    Files files = {0};
+    Size length;
+    const Py_buffer *flags;
+    if (PyArg_ParseTuple(arguments, "O!y#nO", &PyTuple_Type, &tile, &files.paths, &length,
+                         &files.largest, &placed) &&
+        begin(&call, tile, 1) && (flags = borrow(&call, placed, PyBUF_WRITABLE)) != NULL) {
+        Py_BEGIN_ALLOW_THREADS
+        files.workspace = call.workspace;
+        files.placed = flags->buf;
+        for (Size n = 0; n < length; n++) files.count += !files.paths[n];
+        Walk *walk = plan_walk(&call.tile, call.workspace);
+        if (walk && files.count == call.tile.chunk_count && files.count == flags->len)
+            place_files(walk, files, &call.tally);
+        Py_END_ALLOW_THREADS
+    }
+    return end(&call, call.tally.chunks == call.tile.chunk_count ? Py_True : Py_False);
 }
 
 static void free_workspace(PyObject *capsule) {
@@ -242,8 +329,11 @@ static PyObject *link_libraries(PyObject *module, PyObject *addresses) {
 
 static PyMethodDef functions[] = {
     {"link", link_libraries, METH_O, "Take the addresses of the codec libraries' functions."},
-    {"workspace", new_workspace, METH_NOARGS, "Memory for one thread's calls of place."},
-    {"place", place, METH_VARARGS, "Decode, transform and place a tile. See native.py."},
+    {"workspace", new_workspace, METH_NOARGS, "Memory for one thread's calls."},
+    {"from_buffers", from_buffers, METH_VARARGS, NULL},
+    {"from_part", from_part, METH_VARARGS, NULL},
+    {"from_shard", from_shard, METH_VARARGS, NULL},
+    {"from_files", from_files, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -9,6 +9,7 @@ from importlib import import_module
 from typing import Any, NamedTuple
 
 from xr_backend.kernels.libraries import addresses
+from xr_backend.runtime import tally
 from xr_backend.runtime.options import Options
 
 MOST_AXES, MOST_MISSING, MOST_PLANES = 32, 8, 255
@@ -70,18 +71,38 @@ def describe(options: Options) -> str:
     return "numpy, " + ("as set" if options.kernels == "numpy" else "since none were built")
 
 
-def place(
-    format: Format, rule: Rule, runs: list[Run], block: Any, buffers: list[Any], places: Any
-) -> int | None:
-    """Decode the runs' product of chunks, and put their wanted values in the block.
+class Placing:
+    """Decodes the runs' product of chunks, and puts their wanted values in the block.
 
-    `places` has three rows of int64 and a column for each chunk: its buffer, or -1 if it is absent,
-    and its start and stop in that. For a part of one chunk, the buffers are its header and its
-    blocks, and `places` lists where each block starts in the decoded bytes.
-
-    Gives the number of chunks that were present, or None if the tile is for the NumPy path.
+    Each method gives how many chunks were present, or None if the tile is for the NumPy path.
     """
-    module = _module()
-    if (workspace := getattr(_thread, "workspace", None)) is None:
-        workspace = _thread.workspace = module.workspace()
-    return module.place(workspace, format, rule, runs, block, buffers, places)
+
+    __slots__ = ("_tile",)
+
+    def __init__(self, format: Format, rule: Rule, runs: list[Run], block: Any) -> None:
+        self._tile = format, rule, runs, block
+
+    def from_buffers(self, buffers: list[Any], places: Any) -> int | None:
+        """`places` has three rows of int64, and a column for each chunk: its buffer, or -1 if it
+        is absent, and its start and stop in that."""
+        return self._run(_module().from_buffers, buffers, places)
+
+    def from_part(self, header: bytes, starts: list[int], blocks: list[Any]) -> int | None:
+        """From some blocks of one chunk, and where each starts in the decoded bytes."""
+        return self._run(_module().from_part, header, starts, blocks)
+
+    def from_shard(self, descriptor: int, extents: Any, largest: int, gap: int) -> int | None:
+        """`extents` has a row of offsets in an open file, and one of sizes; -1 if absent."""
+        return self._run(_module().from_shard, descriptor, extents, largest, gap)
+
+    def from_files(self, paths: bytes, largest: int, placed: bytearray) -> int | None:
+        """From a file for each chunk. It marks those that it `placed`, also if not all were."""
+        return self._run(_module().from_files, paths, largest, placed)
+
+    def _run(self, function: Any, *source: Any) -> int | None:
+        if (workspace := getattr(_thread, "workspace", None)) is None:
+            workspace = _thread.workspace = _module().workspace()
+        placed, chunks, requests, nbytes = function((workspace, *self._tile), *source)
+        if requests:
+            tally.add(requests=requests, bytes_read=nbytes)
+        return chunks if placed else None

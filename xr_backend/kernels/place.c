@@ -20,13 +20,17 @@ typedef struct {
     Size step, to_step;
 } Axis;
 
-typedef struct {
+struct Walk {
     const Tile *tile;
+    Axis runs[MOST_AXES];
+    const Stretch **edges[MOST_AXES]; /* for each run, where each chunk's stretches begin */
+    Size depths[MOST_AXES];           /* where each run is among the `axes` */
+
     Chunk chunk;
-    Axis axes[MOST_AXES + 1];
+    Axis axes[MOST_AXES];
     Size axis_count;
     Stretch joined;
-} Walk;
+};
 
 static Size position(const Positions *positions, Size n) {
     if (!positions->list) return positions->first + n * positions->step;
@@ -223,10 +227,16 @@ static void join_rows(Walk *walk) {
     }
 }
 
-static bool place_chunk(Walk *walk, Stored stored) {
+bool place_chunk(Walk *walk, Size number, Stored stored) {
     const Tile *tile = walk->tile;
     Chunk *chunk = &walk->chunk;
     Size items = tile->format.items, wanted = 1;
+    walk->axis_count = tile->run_count;
+    for (Size n = tile->run_count; n--; number /= tile->runs[n].chunks) {
+        const Stretch **edges = walk->edges[n] + number % tile->runs[n].chunks;
+        const Axis *run = walk->runs + n;
+        walk->axes[walk->depths[n]] = (Axis){edges[0], edges[1], run->step, run->to_step};
+    }
     join_rows(walk);
     if (!stored.bytes.at) {
         chunk->stored = stored;
@@ -260,47 +270,29 @@ static void nest(const Tile *tile, Size *depths) {
     }
 }
 
-typedef struct {
-    Walk walk;
-    Axis runs[MOST_AXES], current[MOST_AXES];
-    Size depths[MOST_AXES];
-} Product;
+/* Valid until the workspace plans the next. NULL if the tile is not sound, or memory is short. */
+Walk *plan_walk(const Tile *tile, Workspace *workspace) {
+    size_t size = sizeof(Walk);
+    for (const Run *run = tile->runs; run < tile->runs + tile->run_count; run++)
+        size += (size_t)most_stretches(run) * sizeof(Stretch) + (size_t)(run->chunks + 1) * sizeof(void *);
+    Walk *walk = (void *)reserve(workspace, WALK, (Size)size);
+    if (!walk) return NULL;
+    walk->tile = tile;
+    walk->chunk.format = &tile->format;
+    walk->chunk.workspace = workspace;
+    nest(tile, walk->depths);
 
-/* Goes through the product of the runs' chunks, from run `n` on. */
-static bool place_chunks(Product *product, Size n, Size number) {
-    Walk *walk = &product->walk;
-    const Tile *tile = walk->tile;
-    if (n == tile->run_count) {
-        memcpy(walk->axes, product->current, (size_t)n * sizeof(Axis));
-        walk->axis_count = n;
-        return place_chunk(walk, tile->chunks[number]);
-    }
-    const Axis *all = product->runs + n;
-    Axis *axis = product->current + product->depths[n];
-    for (*axis = *all; axis->begin < all->end; axis->begin = axis->end) {
-        axis->end = axis->begin;
-        while (axis->end < all->end && axis->end->chunk == axis->begin->chunk) axis->end++;
-        if (!place_chunks(product, n + 1, number * tile->runs[n].chunks + axis->begin->chunk))
-            return false;
-    }
-    return true;
-}
-
-bool place_tile(const Tile *tile, Workspace *workspace) {
-    Product product;
-    product.walk.tile = tile;
-    product.walk.chunk.format = &tile->format;
-    product.walk.chunk.workspace = workspace;
-    nest(tile, product.depths);
-
-    Size count = 0;
-    for (Size n = 0; n < tile->run_count; n++) count += most_stretches(tile->runs + n);
-    Stretch *stretches = (void *)reserve(workspace, STRETCHES, count * (Size)sizeof(Stretch));
-    if (!stretches) return false;
+    Stretch *stretches = (void *)(walk + 1);
     for (Size n = 0; n < tile->run_count; n++) {
         const Run *run = tile->runs + n;
-        if (!(is_even(run) ? cut_even : cut_listed)(run, stretches, product.runs + n)) return false;
-        stretches += most_stretches(run);
+        if (!(is_even(run) ? cut_even : cut_listed)(run, stretches, walk->runs + n)) return NULL;
+        const Stretch **edges = walk->edges[n] = (void *)(stretches + most_stretches(run));
+        const Stretch *next = stretches;
+        for (Size chunk = 0; chunk <= run->chunks; chunk++) {
+            while (next < walk->runs[n].end && next->chunk < chunk) next++;
+            edges[chunk] = next;
+        }
+        stretches = (void *)(edges + run->chunks + 1);
     }
-    return place_chunks(&product, 0, 0);
+    return walk;
 }

@@ -17,13 +17,14 @@ typedef struct {
     uint32_t in_left;
 } InflateState;
 
-/* Whether this is just one frame of RFC 8878, which declares its size. The library would also take
- * older formats, and blocks that are too long. */
-static bool is_zstd_frame(Bytes frame) {
+/* Whether this is just one frame of RFC 8878. Given all of it at once, the library would also take
+ * older formats, blocks that are too long, and a window that damage has made too small. */
+static bool is_zstd_frame(Bytes frame, Size size) {
     if (frame.size < 8 || number(frame.at, 4) != 0xFD2FB528) return false;
     int flags = frame.at[4], single = flags >> 5 & 1;
     int width = flags >> 6 ? 1 << (flags >> 6) : single;
-    if (!width || flags & 3) return false;
+    int window = 10 + (frame.at[5] >> 3); /* in bits, of which writers give 19 or more */
+    if (flags & 3 || (!width && (window > 30 || (window < 19 && size > 1 << window)))) return false;
     Size at = 6 - single + width, block = 0;
     while (!(block & 1)) { /* each is a last-block bit, a type and a size */
         if (at > frame.size - 3) return false;
@@ -35,7 +36,7 @@ static bool is_zstd_frame(Bytes frame) {
 }
 
 static bool zstd(Workspace *workspace, Bytes in, uint8_t *out, Size size) {
-    if (!libraries.zstd || !is_zstd_frame(in)) return false;
+    if (!libraries.zstd || !is_zstd_frame(in, size)) return false;
     if (!workspace->zstd && !(workspace->zstd = libraries.zstd_create())) return false;
     size_t done = libraries.zstd(workspace->zstd, out, (size_t)size, in.at, (size_t)in.size);
     return done == (size_t)size;

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -17,25 +18,30 @@ from xr_backend.read.plan import Plan, Run, Tile
 
 _LEAST_GAP = 32 * 2**10  # copying this much takes as long as Python does to skip it
 _LEAST_SAVED = 256 * 2**10  # likewise, for all that a part adds
+_MOST_KNOWN = 1024
 _GAPS_A_TRIP = 4  # a round trip that nothing overlaps costs more than one more request
 
 
 @dataclass(frozen=True)
 class Parting:
-    """For an array whose chunks are Blosc frames, or not compressed."""
+    """For one plan, of chunks that are Blosc frames or not compressed, and have no checksum."""
 
     chain: Chain
     blosc: Blosc | None
     gap: int  # the unwanted bytes that are cheaper to read than to skip
     least_saved: int
+    # Neighbouring chunks mostly have the same values wanted. Each keeps its tile's arrays alive.
+    _known: dict[Hashable, tuple[list[Span], Tile]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, array: StoredArray) -> Parting | None:
-        """None if its chunks are only ever read whole, as they are if a checksum covers them."""
+    def of(cls, array: StoredArray, plan: Plan | None = None) -> Parting | None:
+        """None if the plan wants most of its chunks, or if the array's are only ever read whole."""
         meta, store, chain = array.meta, array.store, array.meta.chain
         least = max(_LEAST_SAVED, _GAPS_A_TRIP * store.max_gap)
         largest = math.prod([max(axis.sizes) for axis in meta.chunks]) * meta.dtype.itemsize
         if largest < least or array.options.chunk_cache or not chain.is_strided:
+            return None
+        if plan is not None and 2 * plan.wanted_items > plan.decoded_items:
             return None
         # Characters are checked as they are decoded, and so would be those that never were.
         if meta.dtype.kind not in "biufcmMS" or (store.checks_objects and meta.sharding is None):
@@ -76,21 +82,30 @@ class Parting:
 
     def wanted(self, chunk: Tile, gap: int) -> list[Span]:
         """The decoded bytes that hold the wanted values, in spans at least `gap` bytes apart."""
-        itemsize, strides = self.chain.dtype.itemsize, self.chain.strides(chunk.chunk_shape)
-        spans = [(0, itemsize)]
-        for run in sorted(chunk.runs, key=lambda run: min([strides[axis] for axis in run.axes])):
-            spans = _repeated(spans, _offsets(run, strides, itemsize), gap)
-        return spans
+        key = gap, chunk.chunk_shape, *[_name(each) for run in chunk.runs for each in run.inside]
+        if (known := self._known.get(key)) is None:
+            if len(self._known) > _MOST_KNOWN:
+                self._known.clear()
+            itemsize, strides = self.chain.dtype.itemsize, self.chain.strides(chunk.chunk_shape)
+            spans = [(0, itemsize)]
+            for run in sorted(chunk.runs, key=lambda run: min(strides[axis] for axis in run.axes)):
+                spans = _repeated(spans, _offsets(run, strides, itemsize), gap)
+            known = self._known[key] = spans, chunk
+        return known[0]
 
 
 def decoded_bytes(array: StoredArray, plan: Plan) -> int:
     """What reading the plan's wanted values is expected to decode."""
     total = plan.decoded_items * array.meta.dtype.itemsize
-    if parting := Parting.of(array):
+    if parting := Parting.of(array, plan):
         for tile in plan:
             for chunk in parting.split(tile)[1]:
                 total -= parting.chunk_size(chunk) - (parting.part_size(chunk) or 0)
     return total
+
+
+def _name(positions: Positions) -> Hashable:
+    return positions if isinstance(positions, range) else id(positions)
 
 
 def _offsets(run: Run, strides: tuple[int, ...], itemsize: int) -> Positions:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import product
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
 from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Group
+
+_ENDLESS = Axis.regular(2**63 - 1)
 
 
 class Run(NamedTuple):
@@ -118,14 +121,23 @@ class Plan:
     """One tile for each shard that the groups touch, made as they are asked for."""
 
     def __init__(self, groups: Sequence[Group], shards: Sequence[Axis], chunks: Sequence[Axis]):
-        self._runs = [
-            list((_axis_runs if len(group.axes) == 1 else _point_runs)(group, shards, chunks))
-            for group in groups
-        ]
+        self._groups, self._shards, self._chunks = groups, shards, chunks
 
     @classmethod
     def of(cls, meta: ArrayMeta, groups: Sequence[Group]) -> Plan:
         return cls(groups, meta.shards, meta.chunks)
+
+    def as_one_shard(self) -> Plan:
+        """For a regular grid: the plan with one tile, whose chunks are numbered in the array."""
+        return Plan(self._groups, [_ENDLESS] * len(self._chunks), self._chunks)
+
+    @cached_property
+    def _runs(self) -> list[list[Run]]:
+        grids = self._shards, self._chunks
+        return [
+            list((_axis_runs if len(group.axes) == 1 else _point_runs)(group, *grids))
+            for group in self._groups
+        ]
 
     def __len__(self) -> int:
         return math.prod(map(len, self._runs))
@@ -154,6 +166,10 @@ class Plan:
         return math.prod(sum(run.length for run in runs) for runs in self._runs)
 
     @property
+    def wanted_items(self) -> int:
+        return math.prod([group.length for group in self._groups])
+
+    @cached_property
     def decoded_items(self) -> int:
         return math.prod(sum(r.length * math.prod(r.sizes) for r in runs) for runs in self._runs)
 

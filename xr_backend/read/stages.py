@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.read.plan import Tile
+from xr_backend.stores.base import Reader
 
 
 class Pieces(NamedTuple):
@@ -61,6 +62,9 @@ class Decoder(ABC):
     tile_items: int
     """How many values a tile should hold. One that is a single chunk may hold more."""
 
+    most_items = 0
+    """How many it may hold instead, if the read is so large that all cores still get some."""
+
     @abstractmethod
     def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
         """The pieces, of this version of their object, are valid only until this returns."""
@@ -71,6 +75,18 @@ class Decoder(ABC):
 
     def flush(self) -> None:  # noqa: B027 - most have nothing to do
         """Called last, in the read's own thread. By then the sink must have every tile."""
+
+
+class FileDecoder(Decoder):
+    """One that can also read local files, a few chunks at a time, while it decodes a tile."""
+
+    @abstractmethod
+    def decode_shard(self, tile: Tile, reader: Reader, table: NDArray[np.int64]) -> bool:
+        """Given each chunk's offset and size in the reader's file. False to have them fetched."""
+
+    @abstractmethod
+    def decode_files(self, tile: Tile, paths: bytes) -> list[int]:
+        """Given each chunk's path, and a null byte. Gives the chunks that must be fetched."""
 
 
 class Sink(Protocol):

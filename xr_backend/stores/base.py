@@ -80,6 +80,9 @@ class Reader(ABC):
     mark: Hashable | None = None
     """Known along with `size`. The best sign of a change that there is, even if it can miss one."""
 
+    descriptor: int | None = None
+    """An open file, if reading that is all that `read` would do. Afterwards, call `confirm`."""
+
     @abstractmethod
     def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
         """The bytes from `start` to `stop`; fewer only if the object ends before `stop`."""
@@ -98,6 +101,9 @@ class Reader(ABC):
 
     def expect(self, spans: Callable[[], Sequence[tuple[int, int]]]) -> None:  # noqa: B027
         """A way to learn what (start, stop) spans are about to be read, should that help."""
+
+    def confirm(self) -> None:  # noqa: B027 - most have no descriptor
+        """Raise `Changed` if what was read through the descriptor may be of another version."""
 
     def close(self) -> None:  # noqa: B027 - most readers hold nothing
         """Release what the reader holds. Bytes that it returned stay valid."""
@@ -164,6 +170,10 @@ class Store(ABC):
     @abstractmethod
     def folders(self, path: str) -> list[str] | None:
         """The sorted names of the folders directly under `path`; None if the store cannot list."""
+
+    def plain_path(self, key: str) -> str | None:
+        """The file of `key`, if reading that through the page cache is all that `open` would do."""
+        return None
 
     def keys(self, path: str = "") -> Iterator[str]:
         """Every key under the folder `path`, at any depth and in no set order."""

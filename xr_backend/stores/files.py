@@ -37,7 +37,7 @@ class FileReader(SizedReader):
         if not S_ISREG(status.st_mode):
             self.close()
             raise StoreError(f"{path!r} should be a file, but is a folder, a pipe or a device.")
-        self.size = status.st_size
+        self.size, self.descriptor = status.st_size, self._fd if type(self) is FileReader else None
         self._modified = modified = status.st_mtime_ns
         found = (status.st_dev, status.st_ino, self.size, modified, status.st_ctime_ns)
         self.mark = found
@@ -67,8 +67,16 @@ class FileReader(SizedReader):
     def expect(self, spans: Callable[[], Sequence[tuple[int, int]]]) -> None:
         self._expected = spans if hasattr(os, "RWF_NOWAIT") else None
 
+    def confirm(self) -> None:
+        try:
+            rewritten = self._rewritten()
+        except OSError as error:
+            raise failure("read", error) from error
+        if rewritten:
+            raise Changed()
+
     def close(self) -> None:
-        self._expected = None
+        self._expected = self.descriptor = None
         fd, self._fd = self._fd, -1
         if fd >= 0:
             os.close(fd)

@@ -44,6 +44,9 @@ class LocalStore(Store):
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return self._reader(self._prefix + checked(key), version)
 
+    def plain_path(self, key: str) -> str | None:
+        return self._prefix + (key and checked(key)) if self._reader is FileReader else None
+
     def place(self, path: str) -> str:
         return os.path.realpath(self._prefix + path).replace(os.sep, "/").rstrip("/") + "/"
 

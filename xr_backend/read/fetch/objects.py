@@ -45,6 +45,10 @@ class StoredObject:
         """For tiles of one chunk, of which a part will do."""
         return self.batches(chunks)
 
+    def in_file(self, tile: Tile) -> tuple[Reader, Table] | None:
+        """A reader that has a descriptor, and each chunk's offset and size, if that can be."""
+        return None
+
     def weight(self, batch: Batch) -> int:
         """The memory that fetching the batch takes."""
         return 0
@@ -139,6 +143,11 @@ class _ManyChunks(StoredObject):
         parts = threads.fetch_each(plan, chunks, self._array.store.at_once(self._array.options))
         others = [chunk for chunk, part in zip(chunks, parts, strict=True) if part is None]
         return [*filter(None, parts), *(self.batches(others) if others else ())]
+
+    def in_file(self, tile: Tile) -> tuple[Reader, Table] | None:
+        if self._reader.descriptor is None:
+            return None
+        return self._reader, tile.pick(self._tables[tile.cell])
 
     def weight(self, batch: Batch) -> int:
         return 0 if isinstance(self._reader, _InMemory) else _length(batch.spans)

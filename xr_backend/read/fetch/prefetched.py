@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+from collections.abc import Hashable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -9,17 +11,25 @@ import numpy as np
 
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
+from xr_backend.read.fetch.remote import Remote
+from xr_backend.read.fetch.visits import Fetch, Visit
 from xr_backend.read.plan import Tile
-from xr_backend.read.stages import Part, Pieces
+from xr_backend.read.stages import Decoder, Part, Pieces
+from xr_backend.runtime import threads
 
 Job = tuple[Tile, Pieces | Part]
 
 
-class StoredChunks:
-    """All that a plan wants, as tiles with their stored bytes."""
+class StoredChunks(Decoder):
+    """In a decoder's place, it keeps the stored bytes of all that a plan wants."""
+
+    tile_items = sys.maxsize
 
     def __init__(self) -> None:
         self.jobs: list[Job] = []
+
+    def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
+        self.jobs.append((tile, pieces))
 
     def __sizeof__(self) -> int:
         """For a cluster, which then decodes them where they are."""
@@ -52,7 +62,25 @@ class Prefetched(StoredArray):
         return cls(**{f.name: getattr(array, f.name) for f in fields(array)}, chunks=chunks)
 
 
-def share_out(meta: ArrayMeta, job: Job, tiles: list[Tile]) -> list[Job]:
+class Prefetch(Remote):
+    """There is nothing to compute, so it does not queue behind those that decode."""
+
+    def compute(self, visit: Visit, jobs: list[Job]) -> None:
+        threads.compute_each(visit.hand_on, jobs, 1)
+
+
+class FromMemory(Fetch):
+    def run(self) -> None:
+        array = self.index.array
+        assert isinstance(array, Prefetched)
+        # All are cut first: between two decodes, Python runs several times slower.
+        cut = (_share_out(array.meta, job, self.cut(job[0])) for job in array.chunks.jobs)
+        jobs = [job for some in cut for job in some]
+        width = min(len(jobs), self.width)
+        threads.compute_each(lambda job: self.hand_on(job[0], job[1], None), jobs, width)
+
+
+def _share_out(meta: ArrayMeta, job: Job, tiles: list[Tile]) -> list[Job]:
     """The job's stored chunks, for the tiles that its own was cut into."""
     whole, pieces = job
     if len(tiles) == 1 or isinstance(pieces, Part):

@@ -14,23 +14,19 @@ from xr_backend.codecs.blosc_blocks import decode_blocks
 from xr_backend.codecs.sharding import holes_of
 from xr_backend.read.host import cached
 from xr_backend.read.host.holes import HoleWatch
-from xr_backend.read.host.kernel import ChunkKernel, rule_of
-from xr_backend.read.host.sink import BlockSink
-from xr_backend.read.plan import Plan, Tile
+from xr_backend.read.host.kernel import ChunkKernel
+from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Decoded, Decoder, Part, Pieces, Sink
 from xr_backend.runtime import tally, threads
 from xr_backend.runtime.scratch import Scratch
 
 _SCRATCH = Scratch()
-_KERNEL_TILE_BYTES = (
-    2**23
-)  # it holds a chunk at a time, so only the stored bytes need stay in cache
 
 
 class HostDecoder(Decoder):
     def __init__(self, array: StoredArray, sink: Sink) -> None:
         self._array, self._sink, self.tile_items = array, sink, sink.tile_items
-        self._kernel, self.holes = ChunkKernel.of(array), HoleWatch(array)
+        self.kernel, self.holes = ChunkKernel.of(array), HoleWatch(array)
 
     def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
         array = self._array
@@ -54,36 +50,13 @@ class HostDecoder(Decoder):
 
     def _decode(self, tile: Tile, pieces: Pieces, landing: NDArray[np.uint8] | None) -> Decoded:
         meta, shape = self._array.meta, tile.chunk_shape
-        if self._kernel and pieces.buffers:
+        if self.kernel and pieces.buffers:
             room = landing if landing is not None and meta.chain.in_place else _room(meta, tile)
-            if (present := self._kernel.stack(tile, pieces, room)) is not None:
+            if (present := self.kernel.stack(tile, pieces, room)) is not None:
                 tally.add(chunks_decoded=present)
                 holes = None if present == tile.count else pieces.holes(len(shape))
                 return Decoded(meta.chain.view(room, tile.count, shape), holes)
         return decode_tile(meta, tile, pieces.tolist(), landing)
-
-
-class BlockDecoder(HostDecoder):
-    """Takes a tile from its stored bytes to the block in one call of the kernel, where it can."""
-
-    def __init__(self, array: StoredArray, sink: BlockSink, plan: Plan, width: int) -> None:
-        super().__init__(array, sink)
-        self._block_sink, self._rule = sink, None
-        if self._kernel and not array.options.chunk_cache:
-            self._rule = rule_of(sink.transform, self._kernel.stored, sink.block.dtype)
-        if self._rule:
-            most = min(_KERNEL_TILE_BYTES // array.meta.dtype.itemsize, plan.decoded_items // width)
-            self.tile_items = max(self.tile_items, most)
-
-    def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
-        kernel, rule, sink = self._kernel, self._rule, self._block_sink
-        present = kernel.place(tile, pieces, rule, sink.block) if kernel and rule else None
-        if present is None:
-            return super().decode(tile, pieces, version)
-        tally.add(chunks_decoded=present)
-        if present < tile.count and isinstance(pieces, Pieces):
-            self.holes.see(tile, holes := pieces.holes(len(tile.cell)))
-            sink.note_holes(tile, holes)
 
 
 def decode_part(meta: ArrayMeta, tile: Tile, part: Part) -> Decoded:

@@ -16,9 +16,9 @@ from xr_backend.codecs.compressors import Deflate, Lz4
 from xr_backend.codecs.filters import Shuffle
 from xr_backend.codecs.zstd import Zstd
 from xr_backend.kernels import native
-from xr_backend.kernels.native import Codec, Format, Rule
+from xr_backend.kernels.native import Codec, Format, Placing, Rule
 from xr_backend.read.plan import Tile
-from xr_backend.read.stages import Part, Pieces
+from xr_backend.read.stages import Pieces
 from xr_backend.read.transform import Transform
 
 _CODECS = {
@@ -78,27 +78,21 @@ class ChunkKernel:
             return cls(array, codecs)
         return None
 
-    def place(self, tile: Tile, pieces: Pieces | Part, rule: Rule, block: Any) -> int | None:
-        """Put the wanted values in the flat block. Gives how many of the chunks were present."""
-        format, runs = self._format(tile.chunk_shape), _runs(tile)
-        if isinstance(pieces, Part):
-            buffers = [pieces.header, *pieces.buffers]
-            return native.place(format, rule, runs, block, buffers, pieces.starts)
-        return native.place(format, rule, runs, block, pieces.buffers, pieces.places)
+    def placing(self, tile: Tile, rule: Rule, block: Any) -> Placing:
+        """What puts the tile's wanted values in the flat block."""
+        shape = tile.chunk_shape
+        if (format := self._formats.get(shape)) is None:
+            strides = self._chain.strides(shape)
+            format = self._formats[shape] = Format(*self._codecs, self._fill, shape, strides)
+        return Placing(format, rule, _runs(tile), block)
 
     def stack(self, tile: Tile, pieces: Pieces, room: NDArray[np.uint8]) -> int | None:
-        """Put the chunks in `room`, as they were before they were compressed. Gives the same."""
+        """Put the chunks in `room`, decompressed, and say how many were present."""
         items = math.prod(tile.chunk_shape)
         format = Format(*self._codecs, self._fill, (items,), (1,))
         every, block = range(tile.count * items), room.view(self.stored)
         runs: list[native.Run] = [((0,), tile.count, (every,), every)]
-        return native.place(format, Rule(), runs, block, pieces.buffers, pieces.places)
-
-    def _format(self, shape: Shape) -> Format:
-        if (format := self._formats.get(shape)) is None:
-            strides = self._chain.strides(shape)
-            format = self._formats[shape] = Format(*self._codecs, self._fill, shape, strides)
-        return format
+        return Placing(format, Rule(), runs, block).from_buffers(*pieces)
 
 
 def place_stack(tile: Tile, stack: NDArray[Any], transform: Transform, block: Any) -> bool:
@@ -113,7 +107,7 @@ def place_stack(tile: Tile, stack: NDArray[Any], transform: Transform, block: An
     strides = tuple(step // stack.itemsize if length > 1 else 1 for step, length in steps)
     format = Format(Codec.RAW, False, 0, bytes(stack.itemsize), shape, strides)
     places = np.outer([0, size, size], range(len(stack))) + np.array([[0], [0], [size]])
-    return native.place(format, rule, _runs(tile), block, [dense], places) is not None
+    return Placing(format, rule, _runs(tile), block).from_buffers([dense], places) is not None
 
 
 def _runs(tile: Tile) -> list[native.Run]:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.prototype import fetch_allocator
-from xr_backend.read.host.decoder import BlockDecoder
+from xr_backend.read.host.placing import block_decoder
 from xr_backend.read.host.sink import BlockSink
 from xr_backend.read.host.transform import finish, unpack
 from xr_backend.read.loop import read
@@ -56,7 +56,7 @@ def place_values(
     """Fill the flat block with raw values, or with unpacked ones. Return where its holes are."""
     array = source.array
     plan, sink = Plan.of(array.meta, selection.groups), BlockSink(array, flat, transform)
-    decoder, allocate = BlockDecoder(array, sink, plan, width), fetch_allocator(source.prototype)
+    decoder, allocate = block_decoder(array, sink), fetch_allocator(source.prototype)
     read(array, plan, decoder, width=width, allocate=allocate, in_parts=True)
     return sink.holes()
 
