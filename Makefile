@@ -41,4 +41,4 @@ gpu-bundle: ## gather what ci/gpu_run.py needs on a GPU machine with no network
 	@$(IN) bundle python ci/gpu_bundle.py $(ARGS)
 
 clean: ## remove the environments and what was built
-	rm -rf .venvs build dist
+	rm -rf .venvs build dist xr_backend/kernels/_native.*

@@ -2,7 +2,7 @@
 # Run CI's jobs, or those named, two at a time. Each job's output is shown whole when it ends.
 set -eu
 cd "$(dirname "$0")/.."
-[ $# -gt 0 ] || set -- newest lowest xarray bundle install lint demo  # the longest first
+[ $# -gt 0 ] || set -- newest lowest xarray bundle sanitize numpy install lint demo  # the longest first
 
 LOGS=$(mktemp -d)
 export LOGS

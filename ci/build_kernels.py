@@ -17,12 +17,12 @@ from setuptools.errors import BaseError, CCompilerError
 KERNELS = Path("xr_backend", "kernels")
 
 # Arithmetic must round after each step, as NumPy's does. No value depends on the trap flags.
-FLAGS = ["-std=c11", "-O3", "-g0", "-ffp-contract=off", "-fno-fast-math", "-fno-trapping-math"]
+FLAGS = ["-std=c11", "-O3", "-ffp-contract=off", "-fno-fast-math", "-fno-trapping-math"]
 FLAGS += ["-fvisibility=hidden", "-Wall", "-Wextra"]
 MSVC_FLAGS = ["/std:c11", "/O2", "/fp:precise", "/W3"]
 
 
-def compile_kernels(root, folder, *, strict, flags=()):
+def compile_kernels(root, folder, *, strict):
     """Build the module in `folder`, and return its path."""
 
     class Build(build_ext):
@@ -30,11 +30,11 @@ def compile_kernels(root, folder, *, strict, flags=()):
             own, fatal = (
                 (MSVC_FLAGS, "/WX") if self.compiler.compiler_type == "msvc" else (FLAGS, "-Werror")
             )
-            extension.extra_compile_args = [*own, *flags, *[fatal] * strict]
+            extension.extra_compile_args = [*own, *[fatal] * strict]
             super().build_extension(extension)
 
     sources = sorted(map(str, Path(root, KERNELS).glob("*.c")))
-    extension = Extension("_native", sources, py_limited_api=True, extra_link_args=list(flags))
+    extension = Extension("_native", sources, py_limited_api=True)
     command = Build(Distribution({"ext_modules": [extension]}))
     command.build_lib = command.build_temp = str(folder)
     command.ensure_finalized()

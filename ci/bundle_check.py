@@ -33,6 +33,8 @@ def main():
         run(uv, "pip", "install", "-q", "--python", python, *packages, cwd=node)
         script = python, Path(node, "xr_backend-gpu", "ci", "gpu_run.py")
         run(*script, "tests", "-q", "-n0", "-k", "test_nvcomp.py or monthly-mean", cwd=node)
+        if not list(Path(node).glob("xr_backend-gpu/xr_backend/kernels/*.so")):
+            sys.exit("The bundle has no compiled kernels.")
         run(*script, "bench", "--only", "zstd", "--repeats", "1", "--data", node, cwd=node)
     print(f"The bundle takes {size:.1f} MiB, and runs the tests and the benchmark")
 

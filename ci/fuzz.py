@@ -1,9 +1,11 @@
-"""Fuzz the parsers of metadata, shard indexes, frame headers and strings with atheris.
+"""Fuzz the parsers of metadata, indexes, frames and strings, and the kernels, with atheris.
 
     python3 ci/env.py test sh -c '$UV pip install -q atheris && python ci/fuzz.py --minutes 30'
 
 It stops at the first crash, hang, or error that is not one of xr_backend's, and saves the input.
 Name that file to run it again: python ci/fuzz.py FILE. The targets are in tests/catalog/fuzzing.py.
+Those of the kernels and of Blosc's block table also compare values with the NumPy path's. Through
+`ci/sanitize.py --fuzz` they run alone, under AddressSanitizer and guided by the C code's branches.
 """
 
 import argparse
@@ -24,6 +26,7 @@ def main():
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("inputs", nargs="*", help="saved inputs to run, instead of searching")
+    parser.add_argument("--only", choices=["kernels"], help="leave out the other targets")
     parser.add_argument("--minutes", type=float, default=5)
     parser.add_argument("--memory", type=int, default=1024, help="the cap, in MB")
     parser.add_argument(
@@ -34,9 +37,11 @@ def main():
     )
     args = parser.parse_args()
 
-    corpus = args.folder / "corpus"
+    corpus = args.folder / (args.only or "corpus")
     corpus.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate(fuzzing.seeds()):
+    if args.only:
+        fuzzing.TARGETS[:] = [fuzzing.kernels.chunk, fuzzing.kernels.block_table]
+    for number, seed in enumerate(fuzzing.kernel_seeds() if args.only else fuzzing.seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
     flags = {
         "max_total_time": max(1, round(60 * args.minutes)),

@@ -49,7 +49,8 @@ def gather_wheels(python, machine, cuda):
         *("--python-version", python, *(f"--platform={tag}_{machine}" for tag in tags)),
         *("--dest", WHEELS, *pins.split()),
     )
-    # For its entry point, by which xarray finds the engine. The code that runs is the source's.
+    # For its entry point, by which xarray finds the engine, and its kernels, which serve any Python
+    # on this kind of processor. The Python code that runs is the source's.
     run(uv, "build", "-q", "--wheel", "--python", sys.executable, "--out-dir", WHEELS)
     (WHEELS / "python.txt").write_text(python)
 

@@ -55,6 +55,14 @@ def install():
     return site
 
 
+def lend_kernels():
+    """Give the source the kernels of the bundle's wheel, unless it has its own."""
+    with zipfile.ZipFile(next(WHEELS.glob("xr_backend-*.whl"))) as wheel:
+        for name in wheel.namelist():
+            if name.endswith(".so") and not (ROOT / name).exists():
+                wheel.extract(name, ROOT)
+
+
 def main():
     what, *arguments = sys.argv[1:] or [""]
     workers = min(8, len(os.sched_getaffinity(0)))
@@ -62,6 +70,7 @@ def main():
     if what not in commands:
         sys.exit(__doc__)
     check_machine()
+    lend_kernels()
     paths = [str(ROOT), str(install()), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     os.environ["PYTHONUNBUFFERED"] = "1"

@@ -1,7 +1,7 @@
 """Install the project as a user would, and open a store with it.
 
-A wheel, built through the source distribution, and a git+file:// URL, which gives the last commit,
-each go into an empty environment outside the checkout. Run it with `ci/job.sh install`.
+A wheel, a source distribution and a git+file:// URL, which gives the last commit, are each
+installed outside the checkout, with a compiler and without. Run it with `ci/job.sh install`.
 """
 
 import os
@@ -16,9 +16,9 @@ import xarray as xr
 
 ROOT = Path(__file__).resolve().parent.parent
 
-# Runs in the new environment, given the store and its values.
+# Runs in the new environment, given the store, its values and the kernels that should be in use.
 USE = """
-import importlib.metadata, importlib.util, pathlib, sys
+import contextlib, importlib.metadata, importlib.util, io, pathlib, sys
 import numpy as np, xarray as xr, xr_backend as xb
 
 store, expected = sys.argv[1], np.load(sys.argv[2])
@@ -37,6 +37,9 @@ for name in xb.__all__:
     getattr(xb, name)
 for entry in importlib.metadata.distribution("xr_backend").entry_points:
     entry.load()
+with contextlib.redirect_stdout(io.StringIO()) as said:
+    sys.modules["xr_backend.cli.main"].main(["info", store])
+assert f"Kernels: {sys.argv[3]}" in said.getvalue(), said.getvalue()
 """
 
 
@@ -68,13 +71,21 @@ def main():
         sample = write_store(folder)
         (folder / "use.py").write_text(USE)
         run(uv, "build", "-q", "--python", sys.executable, "--out-dir", folder, ROOT, cwd=folder)
-        (wheel,) = folder.glob("*.whl")
-        for kind, source in {"wheel": wheel, "git": f"git+{ROOT.as_uri()}"}.items():
-            python = folder / kind / "bin" / "python"
-            run(uv, "venv", "-q", "--python", sys.executable, kind, cwd=folder)
-            run(uv, "pip", "install", "-q", "--python", python, source, cwd=folder)
-            run(python, "-I", "use.py", *sample, cwd=folder)
-            print(f"From {kind}: installs, and reads a store without zarr-python", flush=True)
+        (wheel,), (sdist,) = folder.glob("*.whl"), folder.glob("*.tar.gz")
+        python, git = folder / "env" / "bin" / "python", f"git+{ROOT.as_uri()}"
+        run(uv, "venv", "-q", "--python", sys.executable, "env", cwd=folder)
+        for kind, source, compiler, kernels in [
+            ("a wheel", wheel, "absent", "compiled"),
+            ("an sdist", sdist, "absent", "numpy"),
+            ("git", git, "cc", "compiled"),
+            ("git", git, "absent", "numpy"),
+        ]:
+            # The dependencies are cached, but a wheel that was built the other way must not be.
+            fresh = ["--no-cache", "--no-deps", "--reinstall"] * (source != wheel)
+            install = uv, "pip", "install", "-q", *fresh, "--python"
+            run("env", "XR_BACKEND_BUILD=", f"CC={compiler}", *install, python, source, cwd=folder)
+            run(python, "-I", "use.py", *sample, kernels, cwd=folder)
+            print(f"From {kind}, with CC={compiler}: reads a store, with {kernels} kernels")
 
 
 if __name__ == "__main__":

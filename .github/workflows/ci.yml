@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        job: [newest, lowest, xarray, install, bundle, demo, lint]
+        job: [newest, lowest, numpy, sanitize, xarray, install, bundle, demo, lint]
     env:
       PYTHON: python
     steps:

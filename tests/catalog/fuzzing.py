@@ -15,6 +15,7 @@ import numpy as np
 
 from tests.catalog import samples
 from tests.catalog.samples import BIG, CRC, CYCLE, LITTLE, ZSTD, codec, shard, v2_array, v3_array
+from tests.kernels import fuzzing as kernels
 from xr_backend.catalog.zarr import attributes, consolidated, documents, v2, v3
 from xr_backend.errors import XrBackendError
 from xr_backend.runtime.options import Limits
@@ -154,7 +155,7 @@ def _layout(meta):
     return shape, tuple(n // c for n, c in zip(meta.shape, shape, strict=True))
 
 
-TARGETS = [text, edits, chunk, index]
+TARGETS = [text, edits, chunk, index, kernels.chunk, kernels.block_table]
 
 
 def run(data):
@@ -174,3 +175,9 @@ def seeds():
         wrapped = samples.parse(document | {"codecs": [*document["codecs"], CRC]})
         stored = wrapped.chain.encode(samples.values_of(wrapped.dtype))
         yield bytes([3, number]) + stored[:-4]
+    yield from kernel_seeds()
+
+
+def kernel_seeds():
+    for target, sound in kernels.seeds():
+        yield bytes([TARGETS.index(target)]) + sound

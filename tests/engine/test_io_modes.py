@@ -10,7 +10,7 @@ import xarray as xr
 import zarr
 
 from tests import cases
-from xr_backend.read.host.decoder import BlockDecoder
+from xr_backend.runtime import tally
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
 BLOCK = 4096
@@ -45,23 +45,25 @@ def test_each_mode_is_really_used(tmp_path, monkeypatch, io, chunks):
     values = np.arange(3 * BLOCK, dtype="u2")
     layout = {"chunks": (BLOCK,), "shards": values.shape, "dimension_names": ["x"]}
     zarr.create_group(tmp_path).create_array("v", data=values, **layout)
-    shard, seen, decode = str((tmp_path / "v/c/0").resolve()), set(), BlockDecoder.decode
+    shard, seen, add = str((tmp_path / "v/c/0").resolve()), set(), tally.add
     if io == "direct":
         try:
             os.close(os.open(shard, os.O_RDONLY | os.O_DIRECT))
         except OSError:
             pytest.skip("this file system has no O_DIRECT")
 
-    def looking(*arguments):
+    def looking(**counts):
+        if "chunks_decoded" not in counts:
+            return add(**counts)
         open_files = [fd for fd in Path("/proc/self/fd").iterdir() if os.path.realpath(fd) == shard]
         flags = [fcntl.fcntl(int(fd.name), fcntl.F_GETFL) for fd in open_files]
         assert flags
         mapped = shard in Path("/proc/self/maps").read_text()
         seen.add((mapped, any(each & os.O_DIRECT for each in flags)))
-        return decode(*arguments)
+        return add(**counts)
 
     fcntl = pytest.importorskip("fcntl")
-    monkeypatch.setattr(BlockDecoder, "decode", looking)
+    monkeypatch.setattr(tally, "add", looking)
     opened = xr.open_dataset(
         tmp_path, engine="xr_backend", io=io, chunks=chunks, consolidated=False
     )

@@ -12,7 +12,7 @@ from tests.catalog import samples
 from tests.catalog.samples import CRC, LITTLE, shard
 from tests.faults.conftest import age, array_document, open_ours, put, write_field
 from xr_backend.errors import CorruptDataError, LimitError
-from xr_backend.read.fetch import stage
+from xr_backend.read.fetch import local
 from xr_backend.read.host import decoder
 
 CHAINS = [name for name in samples.NAMES if "codecs" in samples.DOCUMENTS[name]]
@@ -56,7 +56,7 @@ def damages(stored, rng):
 
 def attempt(array, old):
     """Read with `old` in the result and in all scratch memory."""
-    for scratch in (decoder._SCRATCH, stage._FETCHED):
+    for scratch in (decoder._SCRATCH, local._FETCHED):
         scratch.array((2**16,), np.uint8).fill(old)
     out = np.empty(array.shape, array.dtype)
     if not out.dtype.hasobject:

@@ -28,8 +28,8 @@ from tests.faults.conftest import (
     write_field,
 )
 from xr_backend.indexing.selection import Selection
-from xr_backend.read import loop
-from xr_backend.read.host.decoder import BlockDecoder
+from xr_backend.read.fetch import stage
+from xr_backend.read.fetch.visits import Fetch
 from xr_backend.runtime import cache, tally, threads
 from xr_backend.runtime.pool import Pool
 
@@ -37,7 +37,7 @@ from xr_backend.runtime.pool import Pool
 @pytest.fixture
 def values(web, monkeypatch):
     """Of the field in `web.root`, whose reads use the pools however small they are."""
-    monkeypatch.setattr(loop, "_THREADED_BYTES", 0)
+    monkeypatch.setattr(stage, "_THREADED_BYTES", 0)
     raw = write_field(web.root)
     age(web.root)
     return unpacked(raw)
@@ -109,7 +109,7 @@ def test_nested_loops_do_each_item_once_and_raise_the_first_error(size):
 def test_ctrl_c_stops_a_read(web, monkeypatch, dask, remote):
     """No chunk is stored, which makes no difference to the loop."""
     put(web.root / "zarr.json", array_document((2000, 2**12), (1, 2**12), fill_value=1))
-    array, begun, real = xb.open_array(web.url if remote else web.root), [], BlockDecoder.decode
+    array, begun, real = xb.open_array(web.url if remote else web.root), [], Fetch.hand_on
     lock = threading.Lock()
 
     def decode(*arguments):
@@ -120,7 +120,7 @@ def test_ctrl_c_stops_a_read(web, monkeypatch, dask, remote):
         time.sleep(0.02)
         return real(*arguments)
 
-    monkeypatch.setattr(BlockDecoder, "decode", decode)
+    monkeypatch.setattr(Fetch, "hand_on", decode)
     out = np.zeros(array.shape, array.dtype)
     run = array.to_dask().compute if dask else lambda: array.read(out=out)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)

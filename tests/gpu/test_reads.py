@@ -229,7 +229,7 @@ def test_the_chunk_cache_spares_the_second_decode(packed, where, small_batches, 
 
 def test_many_threads_share_one_read(packed, where, small_batches, monkeypatch):
     small_batches(2**15)
-    monkeypatch.setattr("xr_backend.read.loop._THREADED_BYTES", 0)
+    monkeypatch.setattr("xr_backend.read.fetch.stage._THREADED_BYTES", 0)
     cases.assert_same_bits(open_field(packed[0], decompress=where).data.get(), packed[1])
 
 

@@ -22,7 +22,7 @@ BATCHES = pytest.mark.parametrize("batch", [2**15, 2**26], ids=["many batches", 
 @pytest.fixture
 def one_thread(monkeypatch):
     """Each thread fills a batch of its own, so with several, memory depends on the machine."""
-    monkeypatch.setattr("xr_backend.read.loop._THREADED_BYTES", 2**40)
+    monkeypatch.setattr("xr_backend.read.fetch.stage._THREADED_BYTES", 2**40)
 
 
 @pytest.fixture

@@ -8,10 +8,17 @@
 
 #include "kernels.h"
 
+#ifdef __SANITIZE_ADDRESS__
+enum { EXACT = true }; /* so that the sanitizer knows where a buffer ends */
+#else
+enum { EXACT = false };
+#endif
+
 enum { PAGE = 1 << 12, HUGE_PAGE = 1 << 21 };
 
 uint8_t *reserve(Workspace *workspace, int buffer, Size size) {
-    if (size <= workspace->sizes[buffer] && workspace->memory[buffer])
+    Size kept = workspace->sizes[buffer];
+    if (workspace->memory[buffer] && (size == kept || (size < kept && !EXACT)))
         return workspace->memory[buffer];
     free(workspace->memory[buffer]);
     uint8_t *memory = workspace->memory[buffer] = malloc(size ? (size_t)size : 1);

@@ -8,7 +8,7 @@ import numpy as np
 
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.indexing import positions as pos
-from xr_backend.read.plan import Tile
+from xr_backend.read.plan import Run, Tile
 
 
 def has_chunk_files(array: StoredArray) -> bool:
@@ -37,14 +37,11 @@ def _cells(tile: Tile) -> list[int]:
 
 def object_tiles(tile: Tile, numbers: list[int]) -> list[Tile]:
     """These chunks of the stack, as a plan has them in which each is an object."""
-    along = [
-        [
-            one._replace(
-                cell=tuple(int(c[0]) for c in one.chunks), chunks=(range(1),) * len(run.axes)
-            )
-            for one in run.cut(1)
-        ]
-        for run in tile.runs
-    ]
+    along = [sorted(map(_as_object, run.cut(1)), key=lambda one: one.cell) for run in tile.runs]
     places = np.transpose(np.unravel_index(numbers, list(map(len, along)))).tolist()
     return [Tile(tuple(map(list.__getitem__, along, place))) for place in places]
+
+
+def _as_object(run: Run) -> Run:
+    cell = tuple(int(numbers[0]) for numbers in run.chunks)
+    return run._replace(cell=cell, chunks=(range(1),) * len(cell))

@@ -1,0 +1,130 @@
+"""A damaged chunk gives what it gives on the NumPy path: the same error, or the same values."""
+
+import os
+import random
+import struct
+
+import numpy as np
+import pytest
+import zstandard
+
+from tests import frames
+from tests.catalog import samples
+from tests.faults.conftest import posix_only
+from tests.faults.test_damage import damages, lay_out
+from tests.frames import open_with
+from tests.kernels import fuzzing
+from xr_backend.errors import StoreError, XrBackendError
+from xr_backend.kernels import native
+from xr_backend.kernels.native import Codec, Format, Placing, Rule
+
+SEEDS = list(fuzzing.seeds())
+WORDS = [0, 1, 3, 16, 20, 127, 128, 511, 3199, 3200, 3201, 2**31 - 1, 2**31, 2**32 - 1]
+DECODED = [
+    *(
+        "plain",
+        "big",
+        "transpose",
+        "crc32c",
+        "zstd",
+        "zstd-checksum",
+        "zstd-crc32c",
+        "gzip",
+        "zlib",
+    ),
+    *("lz4", "shuffle", "v2-fortran", *(name for name in samples.NAMES if "blosc" in name)),
+]
+
+
+def outcome(kernels, path):
+    try:
+        return open_with(kernels, path)[...].tobytes()
+    except XrBackendError as error:
+        return type(error), str(error)
+
+
+@pytest.mark.parametrize("name", DECODED)
+def test_the_same_error_or_values(tmp_path, name):
+    file, stored, _ = lay_out(tmp_path, name, "end", False)
+    rng = random.Random(name)
+    for damaged in (each for _ in range(3) for each in damages(stored, rng)):
+        file.write_bytes(damaged)
+        assert outcome("compiled", tmp_path) == outcome("numpy", tmp_path)
+
+
+@pytest.mark.parametrize("number", range(len(SEEDS)))
+def test_hostile_sizes_and_offsets(number):
+    target, sound = SEEDS[number]
+    assert target(sound) is not None
+    rng = random.Random(number)
+    for _ in range(150):
+        damaged = bytearray(sound)
+        for _ in range(rng.choice([1, 1, 2])):
+            at = 2 + rng.randrange(min(rng.choice([16, 64, 10**6]), len(sound) - 6))
+            if rng.random() < 0.5:
+                damaged[at] ^= 1 << rng.randrange(8)
+            else:
+                word = rng.choice([*WORDS, len(sound) - rng.randrange(8)])
+                struct.pack_into("<I", damaged, at - (at - 2) % 4, word)
+        target(bytes(damaged[: rng.choice([None] * 9 + [rng.randrange(len(sound))])]))
+
+
+@posix_only
+@pytest.mark.parametrize("oddity", ["folder", "pipe", "link", "long", "empty"])
+def test_something_else_in_a_chunks_place(tmp_path, oddity):
+    frames.write(tmp_path, np.arange(12.0), (4,), samples.ZSTD, zstandard.compress)
+    (file := tmp_path / "c/1").unlink()
+    {
+        "folder": file.mkdir,
+        "pipe": lambda: os.mkfifo(file),
+        "link": lambda: file.symlink_to("nowhere"),
+        "long": lambda: file.write_bytes(bytes(2**20)),
+        "empty": file.touch,
+    }[oddity]()
+    assert "key 'c/1'" in outcome("compiled", tmp_path)[1]
+    assert outcome("compiled", tmp_path) == outcome("numpy", tmp_path)
+
+
+@pytest.mark.parametrize("times", [1, 99])
+def test_a_shard_that_is_written_into_while_the_kernel_reads_it(tmp_path, monkeypatch, times):
+    """The read starts again, and so gives all new values or an error."""
+    frames.write(tmp_path, np.zeros(12), (4,), None, bytes, shards=(12,))
+    file, run, writes = tmp_path / "c/0", Placing._run, []
+
+    def writing(*arguments):
+        present = run(*arguments)
+        if len(writes) < times:
+            writes.append(np.full(12, len(writes) + 1.0))
+            with file.open("r+b") as opened:
+                opened.write(writes[-1].tobytes())
+            os.utime(file, (0, len(writes)))
+        return present
+
+    monkeypatch.setattr(native.Placing, "_run", writing)
+    found = outcome("compiled", tmp_path)
+    assert found == np.ones(12).tobytes() if times == 1 else issubclass(found[0], StoreError)
+
+
+@pytest.mark.parametrize(
+    ("inside", "target", "place"),
+    [
+        (range(5, 9), range(4), [0, 0, 8]),
+        (range(-1, 3), range(4), [0, 0, 8]),
+        (np.array([0, 1, 2, 8]), range(4), [0, 0, 8]),
+        (range(4), range(1, 5), [0, 0, 8]),
+        (range(4), np.array([0, 1, -1, 3]), [0, 0, 8]),
+        (range(4), range(4), [1, 0, 8]),
+        (range(4), range(4), [0, 1, 9]),
+        (range(4), range(4), [0, -1, 7]),
+    ],
+)
+def test_a_plan_that_leads_out_of_bounds_is_refused(inside, target, place):
+    memory = np.zeros(6, "u1")
+    placing = Placing(
+        Format(Codec.RAW, False, 0, b"\0", (8,), (1,)),
+        Rule(),
+        [((0,), 1, (inside,), target)],
+        memory[1:5],
+    )
+    assert placing.from_buffers([b"\1" * 8], np.array(place)[:, None]) is None
+    assert not memory.any()
