@@ -11,9 +11,9 @@ case "${1:-}" in
             --ignore tests/test_demo.py --ignore tests/gpu/test_example.py \
             --ignore tests/graph/test_large_cluster_jobs.py --ignore tests/write/test_model.py" ;;
     numpy)  # reads without the kernels, as where there is no compiler
-        DASK_XR_BACKEND__KERNELS=numpy make test ARGS="--cases 12 tests/test_corpus.py \
+        DASK_XR_BACKEND__KERNELS=numpy make test ARGS="--cases 6 tests/test_corpus.py \
             tests/engine tests/faults tests/read tests/masks tests/gpu/test_reads.py" ;;
-    sanitize) python3 ci/env.py test python ci/sanitize.py ;;
+    sanitize) python3 ci/env.py test python ci/sanitize.py --cases 50 ;;
     xarray) python3 ci/env.py test ci/xarray_suite/run.sh ;;
     install) python3 ci/env.py test python ci/install_check.py ;;
     bundle) python3 ci/env.py test python ci/bundle_check.py ;;

@@ -35,6 +35,7 @@ def _small_tiles(monkeypatch, request):
     if getattr(request.node, "callspec", None) and request.node.callspec.params.get("seed", 0) % 2:
         monkeypatch.setattr("xr_backend.read.fetch.stage._THREADED_BYTES", 0)
         monkeypatch.setattr("xr_backend.read.fetch.local._FILE_TILE_BYTES", 9000)
+        monkeypatch.setattr("xr_backend.read.fetch.local._LAST_TILE_BYTES", 2000)
         monkeypatch.setattr("xr_backend.read.host.placing._TILE_BYTES", 5000)
         monkeypatch.setattr("xr_backend.read.host.sink._TILE_BYTES", 500)
 

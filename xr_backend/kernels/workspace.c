@@ -21,6 +21,7 @@ uint8_t *reserve(Workspace *workspace, int buffer, Size size) {
     if (workspace->memory[buffer] && (size == kept || (size < kept && !EXACT)))
         return workspace->memory[buffer];
     free(workspace->memory[buffer]);
+    size += EXACT ? 0 : size / 4; /* the next chunk may be a little longer */
     uint8_t *memory = workspace->memory[buffer] = malloc(size ? (size_t)size : 1);
     workspace->sizes[buffer] = memory ? size : 0;
 #ifdef MADV_HUGEPAGE

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from xr_backend.read.fetch.chunk_files import object_tiles, paths_of
 from xr_backend.read.fetch.objects import Batch, Wanted
 from xr_backend.read.fetch.visits import Fetch, Visit
@@ -12,6 +14,7 @@ from xr_backend.runtime.scratch import Scratch
 
 _FETCHED = Scratch()
 _FILE_TILE_BYTES = 2**26  # none of it is held at once, so this only bounds the wait after Ctrl-C
+_LAST_TILE_BYTES = 2**22  # a read ends in small tiles, so that its threads end together
 
 
 class Local(Fetch):
@@ -43,8 +46,10 @@ class _ByDecoder(Local):
 
     decoder: FileDecoder
 
-    def file_tiles(self, tile: Tile) -> list[Tile]:
-        return self.cut(tile, _FILE_TILE_BYTES // self.index.array.meta.dtype.itemsize)
+    def file_tiles(self, tiles: Iterable[Tile], *, last: bool) -> list[Tile]:
+        size = _LAST_TILE_BYTES if last else _FILE_TILE_BYTES
+        most = size // self.index.array.meta.dtype.itemsize
+        return [each for tile in tiles for each in self.cut(tile, most)]
 
 
 class ShardFiles(_ByDecoder):
@@ -57,7 +62,7 @@ class ShardFiles(_ByDecoder):
             else:
                 left.append(tile)
 
-        tiles = [each for tile in whole for each in self.file_tiles(tile)]
+        tiles = self.file_tiles(whole, last=width > 1)
         threads.compute_each(decode, tiles, min(len(tiles), width))
         if left or parted:
             super().deliver(visit, left, parted, width)
@@ -67,11 +72,14 @@ class ChunkFiles(_ByDecoder):
     """Its plan is `as_one_shard`, so that a tile spans many files."""
 
     def run(self) -> None:
-        tiles = [each for tile in self.plan for each in self.file_tiles(tile)]
-        jobs = list(zip(tiles, paths_of(self.index.array, tiles), strict=True))
-        stretch = -(-len(jobs) // self.width)  # as in `Plan.spread`
-        spread = (job for first in range(stretch) for job in jobs[first::stretch])
-        threads.compute_each(self._decode, spread, min(len(jobs), self.width))
+        tiles, width = self.file_tiles(self.plan, last=False), self.width
+        stretch = -(-len(tiles) // width)  # as in `Plan.spread`
+        tiles = [tile for first in range(stretch) for tile in tiles[first::stretch]]
+        if width > 1:
+            half = -(-width // 2)
+            tiles[-half:] = self.file_tiles(tiles[-half:], last=True)
+        jobs = zip(tiles, paths_of(self.index.array, tiles), strict=True)
+        threads.compute_each(self._decode, jobs, min(len(tiles), width))
 
     def _decode(self, job: tuple[Tile, bytes]) -> None:
         if left := self.decoder.decode_files(*job):
