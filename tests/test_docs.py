@@ -57,8 +57,8 @@ def test_links(name):
 
 def test_the_architecture_names_files_that_exist():
     paths = set(
-        re.findall(r"`([\w/]+(?:\.py|\.cu|/))`", PAGES["architecture.md"].read_text("utf-8"))
+        re.findall(r"`([\w/]+(?:\.py|\.cu?|/))`", PAGES["architecture.md"].read_text("utf-8"))
     )
-    folders = ROOT, ROOT / "xr_backend", ROOT / "xr_backend/write"
+    folders = ROOT, ROOT / "xr_backend", ROOT / "xr_backend/write", ROOT / "xr_backend/kernels"
     assert len(paths) > 50
     assert [p for p in paths if not any((folder / p).exists() for folder in folders)] == []

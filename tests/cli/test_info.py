@@ -55,7 +55,7 @@ GOOD = {"shape": (4000, 720, 1440), "chunks": (8, 90, 90), "shards": (32, 360, 7
 ADVICE = {
     "": {},
     "handling them": {"chunks": (1, 10, 10)},
-    "one core must decode": {"chunks": (200, 360, 720), "shards": None},
+    "one core can decode": {"chunks": (200, 360, 720), "shards": None},
     "larger shards": {"shards": None},
     "gzip is slow": {"compressors": GzipCodec()},
     "whole maps": {"chunks": (1, 720, 1440), "shards": (8, 720, 1440)},

@@ -41,8 +41,8 @@ def advice(name: str, meta: ArrayMeta) -> Iterator[str]:
         )
     if nbytes / chunks > 64 * _MIB:
         yield (
-            f"A chunk holds {format_bytes(nbytes // chunks)}, which one core must decode for any "
-            "value in it. Store chunks of 100 KiB to 4 MiB (xr-backend convert --chunks)."
+            f"A chunk holds {format_bytes(nbytes // chunks)}, and only one core can decode "
+            "it. Store chunks of 100 KiB to 4 MiB (xr-backend convert --chunks)."
         )
     if objects >= _MANY and nbytes / objects < 4 * _MIB:
         yield (
@@ -60,6 +60,6 @@ def advice(name: str, meta: ArrayMeta) -> Iterator[str]:
         yield f"{slow[0]} is slow to decode. Store it with zstd or Blosc (xr-backend convert)."
     if len(meta.shape) > 2 and chunks >= 100 and _count(meta.chunks[-2:], meta.shape[-2:]) == 1:
         yield (
-            "Each chunk holds whole maps, so a point or a small region decodes them all. If you "
+            "Each chunk holds whole maps, so a point or a small region needs every chunk. If you "
             "read those, cut the last two dimensions (xr-backend convert --chunks)."
         )
