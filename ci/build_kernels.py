@@ -12,7 +12,6 @@ from pathlib import Path
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 from setuptools import Distribution, Extension
 from setuptools.command.build_ext import build_ext
-from setuptools.errors import BaseError, CCompilerError
 
 KERNELS = Path("xr_backend", "kernels")
 
@@ -39,7 +38,7 @@ def compile_kernels(root, folder, *, strict):
     command.build_lib = command.build_temp = str(folder)
     command.ensure_finalized()
     command.run()
-    return Path(command.get_ext_fullpath("_native"))
+    return Path(command.get_ext_fullpath("_native")).resolve(strict=True)
 
 
 class Kernels(BuildHookInterface):
@@ -48,7 +47,7 @@ class Kernels(BuildHookInterface):
         strict = os.environ.get("XR_BACKEND_BUILD") == "strict"
         try:
             built = compile_kernels(self.root, self.folder.name, strict=strict)
-        except (BaseError, CCompilerError) as error:
+        except Exception as error:
             if strict:
                 raise
             print(f"The kernels were not built, so NumPy will stand in: {error}", file=sys.stderr)

@@ -19,6 +19,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 with atheris.instrument_imports(include=["xr_backend"]):
     from tests.catalog import fuzzing
+    from xr_backend.kernels import native
+    from xr_backend.runtime.options import Options
 
 
 def main():
@@ -39,6 +41,8 @@ def main():
 
     corpus = args.folder / (args.only or "corpus")
     corpus.mkdir(parents=True, exist_ok=True)
+    if not native.in_use(Options()):
+        sys.exit(f"The kernels would not be fuzzed: {native.describe(Options())}.")
     if args.only:
         fuzzing.TARGETS[:] = [fuzzing.kernels.chunk, fuzzing.kernels.block_table]
     for number, seed in enumerate(fuzzing.kernel_seeds() if args.only else fuzzing.seeds()):

@@ -12,6 +12,8 @@ from tests import cases
 from xr_backend.cli.bench import command, page_cache, timing
 from xr_backend.cli.bench.subject import STEPS, Subject, lazy_result
 from xr_backend.cli.main import main
+from xr_backend.kernels import native
+from xr_backend.runtime.options import Options
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*refuses io='direct'")
 linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
@@ -46,6 +48,7 @@ def ways(report):
 def test_every_combination_beside_the_ceiling_and_zarr(climate, capsys, evicts):
     report = bench(capsys, climate[0], "--on", "inline", "--json")
     assert (report["variable"], report["shape"]) == ("t2m", [120, 16, 24])
+    assert report["kernels"] == native.describe(Options.resolve())
     runs = {(r["workload"], r["cache"], r["reader"], r["io"]): r for r in report["runs"]}
     ours = [("xr_backend", io) for io in ("buffered", "mmap", "direct")]
     readers = [("ceiling", None), *ours, ("zarr", None)]

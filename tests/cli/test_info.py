@@ -1,5 +1,7 @@
 import json
+import sys
 
+import dask
 import numpy as np
 import pytest
 import zarr
@@ -7,6 +9,7 @@ from zarr.codecs import BloscCodec, GzipCodec, ShardingCodec
 
 from tests import cases
 from xr_backend.cli.main import main
+from xr_backend.kernels import native
 
 pytestmark = pytest.mark.filterwarnings("ignore:Combining a `sharding_indexed`")
 
@@ -103,3 +106,13 @@ def test_bad_input(tmp_path, capsys):
     with pytest.raises(SystemExit):
         main(["info", str(tmp_path), "--storage-options", "{secret"])
     assert "secret" not in capsys.readouterr().err
+
+
+def test_it_says_which_kernels_are_in_use(tmp_path, capsys, monkeypatch):
+    zarr.create_array(tmp_path, shape=(2,), dtype="i2")
+    with dask.config.set({"xr_backend.kernels": "numpy"}):
+        assert info(capsys, tmp_path).endswith("Kernels: numpy, as set\n")
+    monkeypatch.setitem(sys.modules, "xr_backend.kernels._native", None)
+    monkeypatch.setattr(native, "_load", native._load.__wrapped__)
+    with dask.config.set({"xr_backend.kernels": "compiled"}):
+        assert info(capsys, tmp_path, "--json")["kernels"] == "numpy, since none were built"

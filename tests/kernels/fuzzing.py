@@ -90,7 +90,7 @@ def block_table(data):
         return None
     case, stored = _case(data[0] % 2, data[1] % len(KEYS)), data[2:]
     meta, _, tile, _ = case
-    starts, spans = table.locate(Parting(meta.chain, None, 0, 0).wanted(tile, 1))
+    starts, spans = table.locate(Parting(meta, None, 0, 0).wanted(tile, 1))
     assert all(16 <= start < stop <= len(stored) for start, stop in spans)
     part = Part(stored[:16], starts, [_exactly(stored[start:stop]) for start, stop in spans])
     found = _compare(

@@ -1,8 +1,11 @@
 """A damaged chunk gives what it gives on the NumPy path: the same error, or the same values."""
 
+import itertools
 import os
 import random
 import struct
+import threading
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -14,7 +17,8 @@ from tests.faults.conftest import posix_only
 from tests.faults.test_damage import damages, lay_out
 from tests.frames import open_with
 from tests.kernels import fuzzing
-from xr_backend.errors import StoreError, XrBackendError
+from xr_backend.cli.bench import page_cache
+from xr_backend.errors import CorruptDataError, StoreError, XrBackendError
 from xr_backend.kernels import native
 from xr_backend.kernels.native import Codec, Format, Placing, Rule
 
@@ -128,3 +132,71 @@ def test_a_plan_that_leads_out_of_bounds_is_refused(inside, target, place):
     )
     assert placing.from_buffers([b"\1" * 8], np.array(place)[:, None]) is None
     assert not memory.any()
+
+
+def test_a_part_that_lacks_a_wanted_block_is_refused():
+    block, every = np.zeros(6, "u1"), range(6)
+    format = Format(Codec.RAW, False, 0, b"\0", (8,), (1,))
+    placing = Placing(format, Rule(), [((0,), 1, (every,), every)], block)
+    assert placing.from_part(b"", [0, 3], [b"ab", b"def"]) is None
+    assert placing.from_part(b"", [0], [b"ab"]) is None
+    assert placing.from_part(b"", [0, 2], [b"ab", b"cdef"]) == 1
+    assert block.tobytes() == b"abcdef"
+
+
+@pytest.mark.parametrize("window", [0, 8, 22 << 3, 255])
+def test_a_zstd_window_that_no_writer_chooses(tmp_path, window):
+    values = np.tile(np.random.default_rng(0).integers(0, 9, 20_000, "u1"), 3)
+    stored = bytearray(zstandard.ZstdCompressor(write_content_size=False).compress(values))
+    stored[5] = window
+    frames.write(tmp_path, values, values.shape, samples.ZSTD, lambda _: bytes(stored))
+    assert outcome("compiled", tmp_path) == outcome("numpy", tmp_path)
+    assert outcome("compiled", tmp_path)[0] is CorruptDataError
+
+
+@pytest.mark.parametrize("kernels", ["compiled", "numpy"])
+def test_a_blosclz_match_whose_length_overflows(tmp_path, kernels):
+    size, stream = 2**24, b"\0a\xe0" + b"\xff" * 8_500_000 + b"\0\0\0a"
+    stored = frames.assemble(
+        (2, 1, 0x10, 1, size, size), [struct.pack("<I", len(stream)) + stream], [0]
+    )
+    frames.write(
+        tmp_path, np.zeros(size, "u1"), (size,), samples.blosc("blosclz"), lambda _: stored
+    )
+    assert outcome(kernels, tmp_path)[0] is CorruptDataError
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="needs Linux")
+def test_a_shard_that_is_partly_in_the_page_cache(tmp_path):
+    values = np.arange(2**18)
+    frames.write(tmp_path, values, (2**12,), None, bytes, shards=values.shape)
+    array = open_with("compiled", tmp_path)
+    page_cache.evict([str(tmp_path / "c/0")])
+    with (tmp_path / "c/0").open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        file.read(40_000)
+    np.testing.assert_array_equal(array[...], values)
+
+
+@posix_only
+def test_a_chunk_file_that_is_written_into_is_handed_back(tmp_path, handed_back):
+    """Its time stands in for the writes. Sooner or later, one falls within a read."""
+    frames.write(tmp_path, np.zeros(2**22, "u1"), (2**22,), None, bytes)
+    array, done = open_with("compiled", tmp_path), threading.Event()
+
+    def touch():
+        for number in itertools.count():
+            os.utime(tmp_path / "c/0", (0, number))
+            if done.is_set():
+                return
+
+    thread = threading.Thread(target=touch)
+    thread.start()
+    try:
+        with suppress(StoreError):
+            while not handed_back:  # until the test times out
+                array[...]
+    finally:
+        done.set()
+        thread.join()
+    assert handed_back[0] == "from_files"

@@ -6,6 +6,7 @@ import pickle
 import shutil
 import struct
 import threading
+import zipfile
 
 import dask
 import numcodecs
@@ -26,6 +27,7 @@ from xr_backend.codecs import blosc as ours
 from xr_backend.codecs.blosc_blocks import usual_blocksize
 from xr_backend.errors import CorruptDataError, MissingChunkError
 from xr_backend.indexing.keys import numpy_selection, outer_selection
+from xr_backend.read.fetch.readahead import PendingFetch
 from xr_backend.read.fetch.stage import prefetch
 from xr_backend.read.fetch.visits import Fetch
 from xr_backend.read.parts import Parting
@@ -156,7 +158,9 @@ def test_what_was_fetched_can_go_to_another_worker(web):
     write_levels(web.root, SMALL_BLOCKS)
     array = xb.open_array(web.url)._source().array
     for key in [(..., 3, slice(None), slice(None)), ...]:
-        chunks = prefetch(array, Plan.of(array.meta, outer_selection(array.meta.shape, key).groups))
+        chunks = prefetch(
+            array, Plan.of(array.meta, outer_selection(array.meta.shape, key).groups), 2**22
+        )
         sent = pickle.loads(pickle.dumps(chunks))
         assert [p.buffers for _, p in sent.jobs] == [p.buffers for _, p in chunks.jobs]
         assert sent.__sizeof__() == chunks.__sizeof__() > 0
@@ -321,10 +325,105 @@ def test_the_wanted_spans_hold_each_wanted_byte_and_no_long_gap(seed):
     meta = parse(v3_array([codec("transpose", order=order), LITTLE], shape=shape))
     offsets = np.empty(shape, int)
     offsets.transpose(order).flat = 4 * np.arange(offsets.size)
-    parting = Parting(meta.chain, None, 0, 0)
+    parting = Parting(meta, None, 0, 0)
     for _ in range(20):
         key, gap = cases.random_key(rng, shape), choose(rng, [1, 4, 5, 40, 300])
         if len(wanted := np.unique(offsets[key])):
             (chunk,) = Plan.of(meta, numpy_selection(shape, key).groups)
             groups = np.split(wanted, np.flatnonzero(np.diff(wanted) - 4 >= gap) + 1)
             assert parting.wanted(chunk, gap) == [(some[0], some[-1] + 4) for some in groups]
+
+
+@KINDS
+@pytest.mark.parametrize("way", ["boxes", "stations", "rechunked", "repeats", "joined", "masks"])
+def test_many_uses_of_one_level_read_it_once(web, compressor, way):
+    values = group_of_levels(web.root, compressor)
+    mask = xr.DataArray(np.arange(180) < 99, dims="lon").expand_dims(lat=91)
+    uses = {
+        "boxes": lambda t: [t[:, 3, :, n : n + 20] for n in range(0, 180, 15)],
+        "stations": lambda t: [t[:, 3, 2 * n, 170 - 3 * n] for n in range(40)],
+        "rechunked": lambda t: [t[:, 3].chunk(lon=9)],
+        "repeats": lambda t: [t[:, [3] * 40].chunk(level=39)],
+        "joined": lambda t: [xr.concat([t[:, [3] * 37], t[:, [3]]], "level"), t[::-1, 3, ::-2]],
+        "masks": lambda t: [xb.apply_masks(t[:, 3], mask)],
+    }[way]
+    field = open_levels(web.url, chunks={})
+    with xb.counters() as counted:
+        found = dask.compute(*uses(field))
+    for each, expected in zip(found, uses(field.copy(data=values)), strict=True):
+        np.testing.assert_allclose(each, expected, rtol=1e-6)
+    assert counted.chunks_decoded == 2
+    assert counted.requests <= 4
+    assert counted.bytes_read < 4 * LEVEL
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_siblings(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("xr_backend.read.parts._LEAST_SAVED", 1)
+    monkeypatch.setattr("xr_backend.read.parts._GAPS_A_TRIP", 0)
+    monkeypatch.setattr("xr_backend.read.parts._LEAST_GAP", 1)
+    monkeypatch.setattr("xr_backend.stores.local.LocalStore.max_gap", 0)
+    rng = np.random.default_rng(seed)
+    values = frames.smooth_values(rng, (46, 7, 12), "i4")
+    frames.write(tmp_path, values, (40, choose(rng, [4, 7]), 12), None, bytes)
+    both = [xr.DataArray(each) for each in (xb.open_array(tmp_path).to_dask(), values)]
+    results = []
+    for _ in range(int(rng.integers(2, 5))):
+        steps = rng.choice([2, 3, 39, 44, 45], int(rng.integers(1, 9)))
+        pair = [each[steps] for each in both]
+        step = cases.random_step(rng, pair[0].sizes)
+        pair = [step(each) for each in pair]
+        if pair[0].ndim and rng.random() < 0.5:
+            pair = [xr.concat([each, each[:1]], each.dims[0]) for each in pair]
+        results.append((pair[0].chunk(choose(rng, [{}, 3])), pair[1]))
+    lazy = [each for each, _ in results]
+    for computed in (dask.compute(*lazy), dask.compute(*dask.persist(*lazy))):
+        for found, (_, expected) in zip(computed, results, strict=True):
+            assert_same_bits(found, expected)
+
+
+@pytest.mark.parametrize("prefix", ["", "zip::"])
+def test_a_zip_entrys_checksum_is_still_checked(tmp_path, prefix):
+    write_levels(tmp_path, None, steps=1)
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        for name in (".zarray", "0.0.0.0"):
+            archive.write(tmp_path / name, name)
+    stored = bytearray((tmp_path / "a.zip").read_bytes())
+    stored[LEVEL] ^= 1
+    (tmp_path / "a.zip").write_bytes(stored)
+    with pytest.raises(xb.errors.XrBackendError, match=r"CRC|damaged"):
+        xb.open_array(f"{prefix}{tmp_path / 'a.zip'}")[0, 0]
+
+
+@KINDS
+def test_a_server_whose_ranges_are_of_no_use(web, compressor):
+    values, web.ranges = write_levels(web.root, compressor, steps=1), "no total"
+    with dask.config.set({"xr_backend.remote.memory_bytes": 2**20}):
+        array = xb.open_array(web.url)
+    assert_same_bits(array[0, 3], values[0, 3])
+    with xb.counters() as counted:
+        assert_same_bits(array[0, 4], values[0, 4])
+    assert counted.requests == 1
+
+
+def test_padding_is_no_reason_for_more_requests(web):
+    values = frames.smooth_values(np.random.default_rng(0), (4, 182, 360), "f4")
+    encode, chunks = SMALL_BLOCKS.encode, (40, 91, 180)
+    frames.write(web.root, values, chunks, blosc("zstd", blocksize=2**15), encode)
+    array = xb.open_array(web.url)
+    with xb.counters() as counted:
+        assert_same_bits(array[...], values)
+    assert counted.requests == 4
+
+
+def test_a_part_that_is_far_larger_than_expected_is_not_fetched_ahead(web):
+    values = np.random.default_rng(0).random(2**20, "f4")
+    encode = Blosc("zstd", 1, blocksize=2**22, typesize=4).encode
+    frames.write(web.root, values, values.shape, blosc("zstd", blocksize=2**15), encode)
+    array = xb.open_array(web.url)
+    with xb.counters() as counted:
+        assert (
+            PendingFetch(array._source().array, outer_selection(values.shape, (5,))).run() is None
+        )
+    assert counted.requests == 1
+    assert_same_bits(array.to_dask()[5].compute(), values[5])

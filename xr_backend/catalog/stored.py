@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import pickle
 from dataclasses import dataclass
 from functools import cached_property
@@ -27,6 +28,11 @@ class StoredArray:
 
     def location(self, key: str | None = None) -> Location:
         return Location(self.store.name, self.path, key)
+
+    @cached_property
+    def largest_chunk(self) -> int:
+        """In decoded bytes."""
+        return math.prod([max(axis.sizes) for axis in self.meta.chunks]) * self.meta.dtype.itemsize
 
     @cached_property
     def fingerprint(self) -> bytes:

@@ -25,7 +25,8 @@ from xr_backend.errors import UnsupportedError
 
 HEADER = struct.Struct("<4B3I")
 _SHUFFLED, STORED, _BIT_SHUFFLED, UNSPLIT = 0x01, 0x02, 0x04, 0x10
-_SNAPPY = 2
+_BLOSCLZ, _SNAPPY = 0, 2
+_LONGEST_RUN = 2**23
 _LARGEST = 2**31 - 17
 _WRITTEN = ("blosclz", "lz4", "lz4hc", "zlib", "zstd")
 
@@ -67,6 +68,13 @@ def read_header(data: Bytes, size: Size, length: int | None = None) -> Header:
     if not header.typesize or (header.is_split and header.blocksize % header.typesize):
         raise corrupt("A blosc chunk's blocks do not hold whole items.")  # some would stay unset
     return header
+
+
+def _check_runs(data: Bytes, header: Header) -> None:
+    """BloscLZ adds up bytes of 255 to a length. In numcodecs 0.16 that can overflow, and crash."""
+    compressed = header.flags >> 5 == _BLOSCLZ and not header.flags & STORED
+    if compressed and b"\xff" * _LONGEST_RUN in bytes(data):
+        raise corrupt("A chunk is not valid blosc data.")
 
 
 @cache
@@ -120,6 +128,9 @@ class Blosc(BytesCodec):
     def decode_all(self, pieces: Sequence[Bytes], out: memoryview, size: int) -> None:
         expected, (blosc, decompress) = Size(size), _library()
         headers = [read_header(piece, expected) for piece in pieces]
+        for piece, header in zip(pieces, headers, strict=True):
+            if header.cbytes > _LONGEST_RUN:
+                _check_runs(piece, header)
         starts = range(0, len(out), size)
         if decompress is not None and all(h.flags >> 5 != _SNAPPY for h in headers):
             base = _address(out)

@@ -12,6 +12,7 @@ from dask.task_spec import DataNode, GraphNode
 from dask.typing import Key
 
 from xr_backend.graph.fetches import FetchCount, add_fetches
+from xr_backend.graph.shared import narrow_shared
 from xr_backend.graph.tasks import ReadTask
 from xr_backend.graph.unshared import narrow_unshared
 from xr_backend.read.source import Source
@@ -49,5 +50,6 @@ class Optimizer(str):
                 self._sources[key] = node.value
         if self._layers and not self._awaited:
             narrow_unshared(self._layers, self._needed, self._sources)
+            narrow_shared(self._layers, self._needed, self._sources)
             tasks |= add_fetches(self._layers, self._sources, self._fetches)
             self._layers, self._needed, self._sources = [], set(), {}

@@ -1,7 +1,7 @@
 """Reading just the wanted values, where nothing else would use the rest.
 
 A read covers whole chunks so that selections can share it. One that has a single use after all is
-replaced by a read of what that use takes. So is one whose few uses take small parts of its chunks.
+replaced by a read of what that use takes.
 """
 
 from __future__ import annotations
@@ -10,82 +10,41 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, product
+from itertools import product
 from typing import Any
 
 from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from xr_backend.catalog.stored import StoredArray
 from xr_backend.graph.chunks import block_limit
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.segments import Points
 from xr_backend.graph.tasks import Gather, Read, ReadTask
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
-from xr_backend.read.parts import Parting, decoded_bytes
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
 
 Tasks = dict[Key, GraphNode]
-Moves = tuple[tuple[Positions, Positions], ...]  # what a `Gather` takes of one read, on each axis
 
 
 def narrow_unshared(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Source]) -> None:
     """Rewrite the layers, which hold every use of their reads but for those that are `needed`."""
     users = {k: task for layer in layers for k, task in layer.items() if type(task) is not ReadTask}
-    uses = Counter(key for task in users.values() for key in _references(task))
-    unshared = {key for key, count in uses.items() if count == 1}
-    unshared.update(_cheaper_apart(layers, users.values(), uses, sources))
-    unshared -= needed
+    uses = Counter(key for task in users.values() for key in references(task))
+    unshared = {key for key, count in uses.items() if count == 1} - needed
     for layer in layers if unshared else ():
         _Narrowing(layer, unshared, sources).run()
 
 
-def _cheaper_apart(
-    layers: list[Tasks], users: Iterable[Any], uses: Counter[Key], sources: Mapping[Key, Source]
-) -> Iterator[Key]:
-    """The shared reads whose uses, each with a read of its own, would decode under half as much."""
-    arrays = {key: source.array for key, source in sources.items() if Parting.of(source.array)}
-    shared = {
-        key: task
-        for layer in (layers if arrays else ())
-        for key, task in layer.items()
-        if isinstance(task, ReadTask) and uses[key] > 1 and task.args[0].key in arrays
-    }
-    taken: dict[Key, list[Moves]] = {key: [] for key in shared}
-    for key, pieces in (each for task in users if shared for each in _gathered(task)):
-        if key in taken:
-            taken[key].append(pieces)
-    for key, wide in shared.items():
-        array = arrays[wide.args[0].key]
-        narrow = (_read_of_pieces(wide, pieces) for pieces in taken[key])
-        whole, totals = _cost(array, _read(wide)), accumulate(_cost(array, read) for read in narrow)
-        if len(taken[key]) == uses[key] and all(2 * total <= whole for total in totals):
-            yield key
-
-
-def _cost(array: StoredArray, read: Read) -> int:
-    return decoded_bytes(array, Plan.of(array.meta, read.selection.groups))
-
-
-def _gathered(task: Any) -> Iterator[tuple[Key, Moves]]:
-    """The reads that a task could have narrowed, each with what it takes of that."""
-    if isinstance(task, Task) and isinstance(gather := task.func, Gather) and not gather.picked:
-        if gather.stored is None:
-            yield from (each for argument in task.args for each in _gathered(argument))
-        else:
-            yield from zip((ref.key for ref in task.args), product(*gather.pieces), strict=True)
-
-
-def _references(task: Any) -> Iterator[Key]:
+def references(task: Any) -> Iterator[Key]:
     if isinstance(task, TaskRef):
         yield task.key
     elif isinstance(task, Alias):
         yield from task.dependencies
     elif isinstance(task, Task):
         for argument in task.args:
-            yield from _references(argument)
+            yield from references(argument)
 
 
 @dataclass
@@ -127,7 +86,7 @@ class _Narrowing:
         wide = [read for read in reads if read is not None]
         if len(wide) < len(reads):
             return None
-        read, meta = _read_of(wide[0], stored), self.sources[wide[0].args[0].key].array.meta
+        read, meta = read_of(wide[0], stored), self.sources[wide[0].args[0].key].array.meta
         most = max(block_limit() // max(1, meta.dtype.itemsize), 2 * math.prod(read.shape))
         if Plan.of(meta, read.selection.groups).decoded_items > most:
             return None
@@ -137,7 +96,11 @@ class _Narrowing:
         arguments, picked = list(task.args), set()
         for n, (wide, pieces) in enumerate(zip(reads, product(*gather.pieces), strict=True)):
             if wide and math.prod(len(to) for to, _ in pieces) < math.prod(_read(wide).shape):
-                arguments[n] = self._replace([wide], _read_of_pieces(wide, pieces))
+                stored = (
+                    tuple(pos.pick(positions, inside) for positions in segment.positions)
+                    for segment, (_, inside) in zip(_read(wide).segments, pieces, strict=True)
+                )
+                arguments[n] = self._replace([wide], read_of(wide, stored))
                 picked.add(n)
         return Task(task.key, replace(gather, picked=frozenset(picked)), *arguments)
 
@@ -149,11 +112,15 @@ class _Narrowing:
 
     def _replace(self, wide: Sequence[ReadTask], read: Read) -> TaskRef:
         source = wide[0].args[0].key
-        names = (segment.name for segment in read.segments)
-        key = f"read-{label(self.sources[source].array.path)}-{digest(source, *names)}"
+        key = read_key(self.sources[source], source, read)
         self._replaced.update(task.key for task in wide)
         self._narrow[key] = read, source
         return TaskRef(key)
+
+
+def read_key(source: Source, source_key: Key, read: Read) -> str:
+    names = (segment.name for segment in read.segments)
+    return f"read-{label(source.array.path)}-{digest(source_key, *names)}"
 
 
 def _read(task: ReadTask) -> Read:
@@ -161,14 +128,7 @@ def _read(task: ReadTask) -> Read:
     return task.func
 
 
-def _read_of_pieces(wide: ReadTask, pieces: Moves) -> Read:
-    pairs = zip(_read(wide).segments, pieces, strict=True)
-    return _read_of(
-        wide, (tuple(pos.pick(p, inside) for p in each.positions) for each, (_, inside) in pairs)
-    )
-
-
-def _read_of(like: ReadTask, stored: Iterable[tuple[Positions, ...]]) -> Read:
+def read_of(like: ReadTask, stored: Iterable[tuple[Positions, ...]]) -> Read:
     """A read of these positions, whose axes are grouped as those of another."""
     pairs = zip((segment.axes for segment in _read(like).segments), stored, strict=True)
     return Read(tuple(Points(axes, points, digest(axes, points)) for axes, points in pairs))

@@ -14,12 +14,12 @@ static bool open_blosc(Chunk *chunk, Size size) {
     Bytes *frame = &chunk->stored.bytes;
     if (frame->size < HEADER) return false;
     const uint8_t *header = frame->at;
-    int flags = header[2];
-    Size typesize = header[3], blocksize = number(header + 8, 4), stored = number(header + 12, 4);
-    if (header[0] != 2 || flags & RESERVED || number(header + 4, 4) != size || !typesize ||
-        !blocksize || blocksize > LEAST(size, LARGEST_BLOSC_BLOCK) || stored > INT_MAX ||
-        size > INT_MAX - HEADER)
-        return false;
+    int version = header[0], codec_version = header[1], flags = header[2];
+    Size typesize = header[3], declared = number(header + 4, 4);
+    Size blocksize = number(header + 8, 4), stored = number(header + 12, 4);
+    if (version != 2 || flags & RESERVED || declared != size || !typesize) return false;
+    if (!blocksize || blocksize > LEAST(size, LARGEST_BLOSC_BLOCK)) return false;
+    if (stored > INT_MAX || size > INT_MAX - HEADER) return false;
     if (!chunk->stored.blocks) {
         if (stored < HEADER || stored > frame->size) return false;
         frame->size = stored;
@@ -40,7 +40,7 @@ static bool open_blosc(Chunk *chunk, Size size) {
     chunk->shuffles_bits = flags & BIT_SHUFFLED && !chunk->shuffles_bytes;
     Size count = (size - 1) / blocksize + 1;
     if (!chunk->stored.blocks) chunk->block_count = count;
-    return chunk->codec != RAW && header[1] == 1 && count <= (stored - HEADER) / 4 &&
+    return chunk->codec != RAW && codec_version == 1 && count <= (stored - HEADER) / 4 &&
            !(chunk->split && blocksize % typesize);
 }
 
@@ -99,34 +99,40 @@ static bool decode_streams(Chunk *chunk, Bytes in, Size count, Size size, uint8_
     return true;
 }
 
+/* Turns the planes of a bit shuffle, each of so many items, into those of a byte shuffle. */
+static bool undo_bit_shuffle(Chunk *chunk, Size items) {
+    uint8_t *plane = reserve(chunk->workspace, BIT_PLANES, items * chunk->typesize);
+    for (Size n = 0; plane && n < chunk->typesize; n++, plane += items) {
+        unshuffle_bits(plane, chunk->planes[n], items);
+        chunk->planes[n] = plane;
+    }
+    return plane != NULL;
+}
+
 /* Decodes a block into `out` or, if that is NULL, into the window, where it may stay shuffled. */
 static bool decode_block(Chunk *chunk, Bytes in, Size size, uint8_t *out) {
-    Workspace *workspace = chunk->workspace;
     Size typesize = chunk->typesize, items = size / typesize, rest = size % typesize;
     Size streams = chunk->split && size == chunk->blocksize ? typesize : 1;
     bool bits = chunk->shuffles_bits && items && items % 8 == 0;
-    chunk->shuffled = bits || chunk->shuffles_bytes;
-    bool may_stay = chunk->shuffled || (streams == 1 && !out);
-    uint8_t *room = out;
-    if (chunk->shuffled || !out) room = reserve(workspace, STREAMS, chunk->codec == RAW ? 0 : size);
+    bool shuffled = bits || chunk->shuffles_bytes;
+    chunk->shuffled = false;
+    if (out && !shuffled) return decode_streams(chunk, in, streams, size / streams, out, false);
+    uint8_t *room = reserve(chunk->workspace, STREAMS, chunk->codec == RAW ? 0 : size);
+    bool may_stay = shuffled || streams == 1;
     if (!room || !decode_streams(chunk, in, streams, size / streams, room, may_stay)) return false;
-    if (!chunk->shuffled) return true;
+    if (!shuffled) return true;
 
     const uint8_t **planes = chunk->planes, *tail = rest ? planes[0] + size - rest : NULL;
     for (Size n = streams; n < typesize; n++) planes[n] = planes[0] + n * items;
-    if (bits) {
-        if (!(room = reserve(workspace, BIT_PLANES, size))) return false;
-        for (Size n = 0; n < typesize; n++, room += items) {
-            unshuffle_bits(room, planes[n], items);
-            planes[n] = room;
-        }
-    }
-    if (!out && typesize == chunk->format->itemsize && !chunk->interleaves) return true;
-    if (!out && !(out = reserve(workspace, PLAIN, size))) return false;
-    interleave(out, planes, 0, items, typesize);
-    if (rest) memcpy(out + size - rest, tail, (size_t)rest);
-    planes[0] = out;
-    chunk->shuffled = false;
+    if (bits && !undo_bit_shuffle(chunk, items)) return false;
+    chunk->shuffled = !out && typesize == chunk->format->itemsize && !chunk->interleaves;
+    if (chunk->shuffled) return true;
+
+    uint8_t *plain = out ? out : reserve(chunk->workspace, PLAIN, size);
+    if (!plain) return false;
+    interleave(plain, planes, 0, items, typesize);
+    if (rest) memcpy(plain + size - rest, tail, (size_t)rest);
+    planes[0] = plain;
     return true;
 }
 

@@ -49,7 +49,7 @@ static const Extent *span(const Shard *shard, const Extent *first, Size most, Si
     return next;
 }
 
-/* Reads what is in the page cache. If not all is, it sets the disk to work on all that is to come. */
+/* Reads what is in the page cache. If not all is, it sets the disk to work on all the rest. */
 static Size take_cached(Shard *shard, const Extent *first, uint8_t *buffer, Size size) {
 #ifdef RWF_NOWAIT
     if (shard->advised) return 0;

@@ -8,15 +8,9 @@
 #include <stdint.h>
 #include <string.h>
 
-#if PTRDIFF_MAX < INT64_MAX || (defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__)
+#if PTRDIFF_MAX < INT64_MAX || \
+    (defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__)
 #error "The kernels are for 64-bit, little-endian processors."
-#endif
-
-/* A second copy of a function, with wider vectors, that the loader picks where they exist. */
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define VECTORIZED __attribute__((target_clones("avx2", "default")))
-#else
-#define VECTORIZED
 #endif
 
 #ifdef __GNUC__
@@ -85,7 +79,7 @@ void release(Workspace *workspace);
 typedef struct {
     Size swapped; /* the width of the words whose bytes are reversed, or 0 */
     int packed, work, result;
-    bool scales, offsets;
+    bool computes; /* whether there is a scale or an offset */
     double scale, offset, missing[MOST_MISSING];
     int missing_count;
 } Rule;

@@ -1,13 +1,13 @@
 /* The kernels as a Python module: it borrows the arguments' memory, and lets go of the GIL.
  * native.py says what each function takes. */
 
-#define PY_SSIZE_T_CLEAN
+/* Built with a later Python's headers, "y#" and Py_RETURN_NONE would fail on 3.11. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
 #include "kernels.h"
 
-enum { KEPT_BYTES = 64 << 20 }; /* a larger buffer is allocated for each tile */
+enum { KEPT_BYTES = 32 << 20 }; /* a larger buffer is allocated for each tile */
 
 static const char WORKSPACE[] = "xr_backend.kernels.workspace";
 
@@ -29,7 +29,7 @@ static bool refuse(const char *reason) {
 }
 
 static void *allocate(Size count, size_t size) {
-    void *memory = PyMem_Calloc((size_t)count + 1, size);
+    void *memory = PyMem_Calloc((size_t)count, size);
     return memory ? memory : PyErr_NoMemory();
 }
 
@@ -38,6 +38,10 @@ static Py_buffer *borrow(Call *call, PyObject *object, int flags) {
     if (!object || PyObject_GetBuffer(object, view, flags)) return NULL;
     call->borrowed_count++;
     return view;
+}
+
+static Bytes content(PyObject *bytes) {
+    return (Bytes){(const uint8_t *)PyBytes_AsString(bytes), PyBytes_Size(bytes)};
 }
 
 static Size as_size(PyObject *number) {
@@ -123,23 +127,24 @@ static Size size_of(int type) {
 static bool read_rule(Tile *tile, PyObject *given) {
     Rule *rule = &tile->rule;
     PyObject *scale, *offset, *missing;
-    char *types;
-    Size type_count, itemsize = tile->format.itemsize;
-    if (!PyArg_ParseTuple(given, "ns#OOO!", &rule->swapped, &types, &type_count, &scale, &offset,
-                          &PyTuple_Type, &missing))
+    const char *types;
+    Size itemsize = tile->format.itemsize;
+    if (!PyArg_ParseTuple(given, "nsOOO!", &rule->swapped, &types, &scale, &offset, &PyTuple_Type,
+                          &missing))
         return false;
     if (itemsize < 1 || itemsize > LARGEST_ITEM || rule->swapped < 0 ||
         (rule->swapped && itemsize % rule->swapped))
         return refuse("There is no kernel for items of this size.");
-    if (!type_count) return tile->result_size == itemsize || refuse("The block has another type.");
-    if (type_count != 3 || size_of(types[0]) != itemsize || strspn(types + 1, "fd") != 2 ||
+    if (!*types) return tile->result_size == itemsize || refuse("The block has another type.");
+    if (strlen(types) != 3 || size_of(types[0]) != itemsize || strspn(types + 1, "fd") != 2 ||
         size_of(types[2]) != tile->result_size || PyTuple_Size(missing) > MOST_MISSING)
         return refuse("There is no kernel for this transform.");
     rule->packed = types[0];
     rule->work = types[1];
     rule->result = types[2];
-    if ((rule->scales = scale != Py_None)) rule->scale = PyFloat_AsDouble(scale);
-    if ((rule->offsets = offset != Py_None)) rule->offset = PyFloat_AsDouble(offset);
+    rule->computes = scale != Py_None || offset != Py_None;
+    rule->scale = scale == Py_None ? 1 : PyFloat_AsDouble(scale);
+    rule->offset = offset == Py_None ? -0.0 : PyFloat_AsDouble(offset);
     for (; rule->missing_count < PyTuple_Size(missing); rule->missing_count++)
         rule->missing[rule->missing_count] =
             PyFloat_AsDouble(PyTuple_GetItem(missing, rule->missing_count));
@@ -149,17 +154,20 @@ static bool read_rule(Tile *tile, PyObject *given) {
 /* Reads the tuple that each function takes first. It may then borrow `more` buffers. */
 static bool begin(Call *call, PyObject *tile, Size more) {
     Format *format = &call->tile.format;
-    PyObject *capsule, *shape, *strides, *rule, *runs, *block;
+    PyObject *capsule, *fill, *shape, *strides, *rule, *runs, *block;
     int codec, checksum;
     call->tile.chunk_count = 1;
-    if (!PyArg_ParseTuple(tile, "O(ipny#O!O!)O!O!O", &capsule, &codec, &checksum, &format->shuffled,
-                          &format->fill, &format->itemsize, &PyTuple_Type, &shape, &PyTuple_Type,
-                          &strides, &PyTuple_Type, &rule, &PyList_Type, &runs, &block))
+    if (!PyArg_ParseTuple(tile, "O(ipnSO!O!)O!O!O", &capsule, &codec, &checksum, &format->shuffled,
+                          &fill, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &PyTuple_Type,
+                          &rule, &PyList_Type, &runs, &block))
         return false;
     if (codec < RAW || codec > BLOSC || format->shuffled < 0 || format->shuffled > MOST_PLANES)
         return refuse("There is no kernel for these codecs.");
     format->codec = (Codec)codec;
     format->checksum = checksum;
+    format->fill = content(fill).at;
+    format->itemsize = content(fill).size;
+    /* The block, and for each axis the positions in the chunks and at most one list of targets */
     Size most = more + 2 * LEAST(PyTuple_Size(shape), MOST_AXES) + 1;
     return (call->workspace = PyCapsule_GetPointer(capsule, WORKSPACE)) != NULL &&
            (call->borrowed = allocate(most, sizeof(Py_buffer))) != NULL &&
@@ -226,8 +234,10 @@ static PyObject *from_buffers(PyObject *module, PyObject *arguments) {
     PyObject *tile, *buffers, *places;
     const Py_buffer *views, *table;
     bool placed = false;
-    if (PyArg_ParseTuple(arguments, "O!O!O", &PyTuple_Type, &tile, &PyList_Type, &buffers, &places) &&
-        begin(&call, tile, PyList_Size(buffers) + 1) && (views = borrow_all(&call, buffers)) != NULL &&
+    if (PyArg_ParseTuple(arguments, "O!O!O", &PyTuple_Type, &tile, &PyList_Type, &buffers,
+                         &places) &&
+        begin(&call, tile, PyList_Size(buffers) + 1) &&
+        (views = borrow_all(&call, buffers)) != NULL &&
         (table = borrow_table(&call, places, 3)) != NULL) {
         Size count = PyList_Size(buffers);
         Py_BEGIN_ALLOW_THREADS
@@ -240,19 +250,19 @@ static PyObject *from_buffers(PyObject *module, PyObject *arguments) {
 static PyObject *from_part(PyObject *module, PyObject *arguments) {
     (void)module;
     Call call = {0};
-    PyObject *tile, *starts, *buffers;
-    Stored stored = {0};
+    PyObject *tile, *header, *starts, *buffers;
     const Py_buffer *views;
     bool placed = false;
-    if (PyArg_ParseTuple(arguments, "O!y#OO!", &PyTuple_Type, &tile, &stored.bytes.at,
-                         &stored.bytes.size, &starts, &PyList_Type, &buffers) &&
+    if (PyArg_ParseTuple(arguments, "O!SOO!", &PyTuple_Type, &tile, &header, &starts, &PyList_Type,
+                         &buffers) &&
         begin(&call, tile, PyList_Size(buffers)) && (views = borrow_all(&call, buffers)) != NULL &&
         (call.entries = allocate(PyList_Size(buffers), sizeof(Block))) != NULL) {
         Block *blocks = call.entries;
+        Stored stored = {content(header), blocks, 0};
         for (Size n = 0; !PyErr_Occurred() && n < PyList_Size(buffers); n++)
             blocks[stored.block_count++] = (Block){item_of(starts, n), bytes_of(views + n)};
-        stored.blocks = blocks;
-        if (!PyErr_Occurred() && (call.tile.chunk_count == 1 || refuse("A part is of one chunk."))) {
+        if (call.tile.chunk_count != 1) refuse("A part is of one chunk.");
+        if (!PyErr_Occurred()) {
             Py_BEGIN_ALLOW_THREADS
             Walk *walk = plan_walk(&call.tile, call.workspace);
             call.tally.chunks = placed = walk && place_chunk(walk, 0, stored);
@@ -288,13 +298,14 @@ static PyObject *from_shard(PyObject *module, PyObject *arguments) {
 static PyObject *from_files(PyObject *module, PyObject *arguments) {
     (void)module;
     Call call = {0};
-    PyObject *tile, *placed;
+    PyObject *tile, *paths, *placed;
     Files files = {0};
-    Size length;
     const Py_buffer *flags;
-    if (PyArg_ParseTuple(arguments, "O!y#nO", &PyTuple_Type, &tile, &files.paths, &length,
-                         &files.largest, &placed) &&
+    if (PyArg_ParseTuple(arguments, "O!SnO", &PyTuple_Type, &tile, &paths, &files.largest,
+                         &placed) &&
         begin(&call, tile, 1) && (flags = borrow(&call, placed, PyBUF_WRITABLE)) != NULL) {
+        Size length = PyBytes_Size(paths);
+        files.paths = PyBytes_AsString(paths);
         Py_BEGIN_ALLOW_THREADS
         files.workspace = call.workspace;
         files.placed = flags->buf;
@@ -315,7 +326,7 @@ static void free_workspace(PyObject *capsule) {
 
 static PyObject *new_workspace(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
-    Workspace *workspace = allocate(0, sizeof(Workspace));
+    Workspace *workspace = allocate(1, sizeof(Workspace));
     return workspace ? PyCapsule_New(workspace, WORKSPACE, free_workspace) : NULL;
 }
 
@@ -324,7 +335,7 @@ static PyObject *link_libraries(PyObject *module, PyObject *addresses) {
     if (PyBytes_Size(addresses) != (Py_ssize_t)sizeof libraries)
         return PyErr_Format(PyExc_ValueError, "Give a pointer for each member of Libraries.");
     memcpy(&libraries, PyBytes_AsString(addresses), sizeof libraries);
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyMethodDef functions[] = {
@@ -337,7 +348,11 @@ static PyMethodDef functions[] = {
     {NULL, NULL, 0, NULL},
 };
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = functions};
+static PyModuleDef definition = {
+    PyModuleDef_HEAD_INIT,
+    .m_name = "_native",
+    .m_methods = functions,
+};
 
 PyMODINIT_FUNC PyInit__native(void) {
     return PyModuleDef_Init(&definition);

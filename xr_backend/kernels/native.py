@@ -51,13 +51,20 @@ _thread = threading.local()
 
 
 @cache
-def _module() -> Any:
+def _load() -> tuple[Any, str]:
+    """The module, or else why there is none."""
     try:
         module = import_module("xr_backend.kernels._native")
-    except ImportError:
-        return None
+    except ModuleNotFoundError:
+        return None, "since none were built"
+    except ImportError as error:
+        return None, f"since the compiled ones do not load ({error})"
     module.link(addresses())
-    return module
+    return module, ""
+
+
+def _module() -> Any:
+    return _load()[0]
 
 
 def in_use(options: Options) -> bool:
@@ -68,7 +75,7 @@ def describe(options: Options) -> str:
     """Which path reads take, and why."""
     if in_use(options):
         return "compiled"
-    return "numpy, " + ("as set" if options.kernels == "numpy" else "since none were built")
+    return "numpy, " + ("as set" if options.kernels == "numpy" else _load()[1])
 
 
 class Placing:

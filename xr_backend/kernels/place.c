@@ -201,7 +201,8 @@ static bool place_axis(Walk *walk, Size depth, Size from, uint8_t *to) {
             placed = place_rows(walk, axis, first, place, some->count);
         else
             for (Size n = 0; placed && n < some->count; n++)
-                placed = place_axis(walk, depth + 1, first + n * axis->step, place + n * axis->to_step);
+                placed = place_axis(walk, depth + 1, first + n * axis->step,
+                                    place + n * axis->to_step);
     }
     return placed;
 }
@@ -218,9 +219,9 @@ static void join_rows(Walk *walk) {
         Axis *inner = walk->axes + walk->axis_count - 1, *outer = inner - 1;
         if (inner->end != inner->begin + 1 || outer->end != outer->begin + 1) return;
         Stretch row = *inner->begin, rows = *outer->begin;
-        if (row.count > 1 && rows.count > 1 &&
-            (outer->step != row.count * inner->step || outer->to_step != row.count * inner->to_step))
-            return;
+        bool follow = outer->step == row.count * inner->step &&
+                      outer->to_step == row.count * inner->to_step;
+        if (row.count > 1 && rows.count > 1 && !follow) return;
         walk->joined = (Stretch){0, rows.from + row.from, rows.to + row.to, rows.count * row.count};
         const Axis *steps = row.count > 1 ? inner : outer;
         *outer = (Axis){&walk->joined, &walk->joined + 1, steps->step, steps->to_step};
@@ -248,7 +249,8 @@ bool place_chunk(Walk *walk, Size number, Stored stored) {
 
     const Axis *row = walk->axes + walk->axis_count - 1;
     if (walk->axis_count == 1 && row->end == row->begin + 1 && row->begin->count == items &&
-        row->to_step == tile->result_size && !tile->rule.work && !tile->rule.swapped)
+        row->step == 1 && row->to_step == tile->result_size && !tile->rule.work &&
+        !tile->rule.swapped) /* all of the chunk belongs in the block just as it is */
         return chunk_decode_into(chunk, tile->block + row->begin->to);
     for (Size n = 0; n < walk->axis_count; n++) wanted *= points(walk->axes + n);
     bool short_rows = row->step != 1 || points(row) < SHORT_ROW * (row->end - row->begin);
@@ -261,7 +263,7 @@ static void nest(const Tile *tile, Size *depths) {
     Size spans[MOST_AXES];
     for (Size n = 0; n < tile->run_count; n++) {
         const Run *run = tile->runs + n;
-        spans[n] = run->target.count == 1 ? PTRDIFF_MAX : run->stride < 0 ? -run->stride : run->stride;
+        spans[n] = run->target.count == 1 ? PTRDIFF_MAX : llabs(run->stride);
     }
     for (Size n = 0; n < tile->run_count; n++) {
         depths[n] = 0;
@@ -274,7 +276,8 @@ static void nest(const Tile *tile, Size *depths) {
 Walk *plan_walk(const Tile *tile, Workspace *workspace) {
     size_t size = sizeof(Walk);
     for (const Run *run = tile->runs; run < tile->runs + tile->run_count; run++)
-        size += (size_t)most_stretches(run) * sizeof(Stretch) + (size_t)(run->chunks + 1) * sizeof(void *);
+        size += (size_t)most_stretches(run) * sizeof(Stretch) +
+                (size_t)(run->chunks + 1) * sizeof(Stretch *);
     Walk *walk = (void *)reserve(workspace, WALK, (Size)size);
     if (!walk) return NULL;
     walk->tile = tile;

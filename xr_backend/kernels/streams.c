@@ -1,10 +1,12 @@
-/* One compressed stream, decoded by its library. These take no stream that codecs/ would refuse. */
+/* One compressed stream, decoded by its library. These take no stream that codecs/ would refuse,
+ * but for a large zstd frame whose only damage is to its window size, which is not needed here. */
 
 #include <limits.h>
 
 #include "kernels.h"
 
 enum { LARGEST_ZSTD_BLOCK = 1 << 17, INFLATE_STATE_BYTES = 1 << 18 };
+enum { LONGEST_BLOSCLZ = 1 << 23 }; /* see `_check_runs` in codecs/blosc.py */
 
 Libraries libraries;
 
@@ -18,13 +20,15 @@ typedef struct {
 } InflateState;
 
 /* Whether this is just one frame of RFC 8878. Given all of it at once, the library would also take
- * older formats, blocks that are too long, and a window that damage has made too small. */
+ * older formats, blocks that are too long, and a window that no writer chooses. */
 static bool is_zstd_frame(Bytes frame, Size size) {
-    if (frame.size < 8 || number(frame.at, 4) != 0xFD2FB528) return false;
-    int flags = frame.at[4], single = flags >> 5 & 1;
-    int width = flags >> 6 ? 1 << (flags >> 6) : single;
-    int window = 10 + (frame.at[5] >> 3); /* in bits, of which writers give 19 or more */
-    if (flags & 3 || (!width && (window > 30 || (window < 19 && size > 1 << window)))) return false;
+    enum { MAGIC = 0x2FB528, DICTIONARY = 0x03, CHECKSUM = 0x04 };
+    if (frame.size < 8 || number(frame.at, 3) != MAGIC || frame.at[3] != 0xFD) return false;
+    int flags = frame.at[4], single = flags >> 5 & 1; /* if so, no window size follows */
+    int width = flags >> 6 ? 1 << (flags >> 6) : single; /* that of the declared size */
+    int window = 10 + (frame.at[5] >> 3);                /* in bits */
+    bool odd_window = window > 30 || (window < 19 && size > (Size)1 << window);
+    if (flags & DICTIONARY || (!single && odd_window)) return false;
     Size at = 6 - single + width, block = 0;
     while (!(block & 1)) { /* each is a last-block bit, a type and a size */
         if (at > frame.size - 3) return false;
@@ -32,7 +36,7 @@ static bool is_zstd_frame(Bytes frame, Size size) {
         if (block >> 3 > LARGEST_ZSTD_BLOCK) return false;
         at += (block & 6) == 2 ? 4 : 3 + (block >> 3);
     }
-    return at + (flags & 4) == frame.size;
+    return at + (flags & CHECKSUM) == frame.size;
 }
 
 static bool zstd(Workspace *workspace, Bytes in, uint8_t *out, Size size) {
@@ -83,7 +87,8 @@ bool decompress(Workspace *workspace, Codec codec, Bytes in, uint8_t *out, Size 
     case LZ4:
         return libraries.lz4 && libraries.lz4(in.at, out, (int)in.size, (int)size) == size;
     case BLOSCLZ:
-        return libraries.blosclz && libraries.blosclz(in.at, (int)in.size, out, (int)size) == size;
+        return libraries.blosclz && in.size < LONGEST_BLOSCLZ &&
+               libraries.blosclz(in.at, (int)in.size, out, (int)size) == size;
     case ZLIB_OR_GZIP:
         return (in.size && in.at[0] == 0x1F ? gzip : zlib)(workspace, in, out, size);
     case ZLIB:

@@ -2,14 +2,22 @@
 
 #include "kernels.h"
 
+/* A second copy of a function, with wider vectors, that the loader picks where they exist. It must
+ * be static: GCC would export it, for any library to replace, and Clang 14 would not link it. */
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define VECTORIZED static __attribute__((target_clones("avx2", "default")))
+#else
+#define VECTORIZED static
+#endif
+
 /* Calls `loop` with a size that the compiler knows, for the usual ones. */
-#define BY_SIZE(loop, size, ...)           \
-    switch (size) {                        \
-    case 1: loop(__VA_ARGS__, 1); break;   \
-    case 2: loop(__VA_ARGS__, 2); break;   \
-    case 4: loop(__VA_ARGS__, 4); break;   \
-    case 8: loop(__VA_ARGS__, 8); break;   \
-    default: loop(__VA_ARGS__, size);      \
+#define BY_SIZE(loop, size, ...)         \
+    switch (size) {                      \
+    case 1: loop(__VA_ARGS__, 1); break; \
+    case 2: loop(__VA_ARGS__, 2); break; \
+    case 4: loop(__VA_ARGS__, 4); break; \
+    case 8: loop(__VA_ARGS__, 8); break; \
+    default: loop(__VA_ARGS__, size);    \
     }
 
 INLINE void copy_loop(uint8_t *to, Size to_step, const uint8_t *from, Size step, Size count,
@@ -44,10 +52,14 @@ INLINE void interleave_loop(uint8_t *to, const uint8_t *const *planes, Size firs
     }
 }
 
-/* Undoes a byte shuffle, for `count` items from `first`. */
-VECTORIZED void interleave(uint8_t *to, const uint8_t *const *planes, Size first, Size count,
-                           Size size) {
+VECTORIZED void interleave_fast(uint8_t *to, const uint8_t *const *planes, Size first, Size count,
+                                Size size) {
     BY_SIZE(interleave_loop, size, to, planes, first, count)
+}
+
+/* Undoes a byte shuffle, for `count` items from `first`. */
+void interleave(uint8_t *to, const uint8_t *const *planes, Size first, Size count, Size size) {
+    interleave_fast(to, planes, first, count, size);
 }
 
 INLINE void exchange(uint64_t *word, int distance, uint64_t mask) {
@@ -55,8 +67,7 @@ INLINE void exchange(uint64_t *word, int distance, uint64_t mask) {
     *word ^= differing ^ (differing << distance);
 }
 
-/* Makes `count` bytes, a multiple of 8, from 8 rows that each hold one bit of every byte. */
-VECTORIZED void unshuffle_bits(uint8_t *to, const uint8_t *from, Size count) {
+VECTORIZED void unshuffle_bits_fast(uint8_t *to, const uint8_t *from, Size count) {
     const uint8_t *rows[8];
     Size words = count / 8;
     for (int bit = 0; bit < 8; bit++) rows[bit] = from + bit * words;
@@ -75,6 +86,11 @@ VECTORIZED void unshuffle_bits(uint8_t *to, const uint8_t *from, Size count) {
     }
 }
 
+/* Makes `count` bytes, a multiple of 8, from 8 rows that each hold one bit of every byte. */
+void unshuffle_bits(uint8_t *to, const uint8_t *from, Size count) {
+    unshuffle_bits_fast(to, from, count);
+}
+
 INLINE void swap_loop(uint8_t *words, Size count, Size size) {
     for (Size n = 0; n < count; n++) {
         for (Size low = 0; low < size / 2; low++) {
@@ -85,41 +101,55 @@ INLINE void swap_loop(uint8_t *words, Size count, Size size) {
     }
 }
 
-VECTORIZED void swap_bytes(uint8_t *words, Size count, Size size) {
+VECTORIZED void swap_bytes_fast(uint8_t *words, Size count, Size size) {
     BY_SIZE(swap_loop, size, words, count)
 }
 
-/* Each step rounds by itself, as in NumPy: the build forbids fused multiply-add. A step that is
- * absent is skipped, since even `* 1` would change the bits of a signalling NaN. */
-#define UNPACK(Packed, Work, nan_bits)                                                        \
-    VECTORIZED static void Packed##_to_##Work(uint8_t *restrict to,                           \
-                                              const uint8_t *restrict from, Size count,       \
-                                              const Rule *rule) {                             \
-        const bool scales = rule->scales, offsets = rule->offsets;                            \
-        const Work scale = (Work)rule->scale, offset = (Work)rule->offset;                    \
-        Work nan;                                                                             \
-        memcpy(&nan, &nan_bits, sizeof nan);                                                  \
-        Work missing = rule->missing_count ? (Work)rule->missing[0] : nan;                    \
-        for (Size n = 0; n < count; n++) {                                                    \
-            Packed packed;                                                                    \
-            memcpy(&packed, from + n * (Size)sizeof packed, sizeof packed);                   \
-            Work cast = (Work)packed, value = cast;                                           \
-            if (scales) value *= scale;                                                       \
-            if (offsets) value += offset;                                                     \
-            value = cast == missing ? nan : value;                                            \
-            memcpy(to + n * (Size)sizeof value, &value, sizeof value);                        \
-        }                                                                                     \
-        for (int other = 1; other < rule->missing_count; other++) {                           \
-            missing = (Work)rule->missing[other];                                             \
-            for (Size n = 0; n < count; n++) {                                                \
-                Packed packed;                                                                \
-                memcpy(&packed, from + n * (Size)sizeof packed, sizeof packed);               \
-                if ((Work)packed == missing) memcpy(to + n * (Size)sizeof nan, &nan, sizeof nan); \
-            }                                                                                 \
-        }                                                                                     \
+void swap_bytes(uint8_t *words, Size count, Size size) {
+    swap_bytes_fast(words, count, size);
+}
+
+/* Sets each item to an `expression` of its value, which is `cast` to the work type, or to NaN. */
+#define EACH_ITEM(Packed, Work, expression)                              \
+    for (Size n = 0; n < count; n++) {                                   \
+        Packed packed;                                                   \
+        memcpy(&packed, from + n * (Size)sizeof(Packed), sizeof packed); \
+        Work cast = (Work)packed, value = expression;                    \
+        value = cast == missing ? nan : value;                           \
+        memcpy(to + n * (Size)sizeof(Work), &value, sizeof value);       \
     }
 
-#define EACH_TYPE(use)                                                                      \
+/* Each step rounds by itself, as in NumPy: the build forbids fused multiply-add. Times 1 and plus
+ * -0 change nothing but a signalling NaN, which NumPy too keeps only if there is neither step. */
+#define UNPACK(Packed, Work, nan_bits)                                                     \
+    VECTORIZED void Packed##_to_##Work(uint8_t *restrict to, const uint8_t *restrict from, \
+                                       Size count, const Rule *rule) {                     \
+        const Work scale = (Work)rule->scale, offset = (Work)rule->offset;                 \
+        Work nan, missing;                                                                 \
+        memcpy(&nan, &nan_bits, sizeof nan);                                               \
+        missing = rule->missing_count ? (Work)rule->missing[0] : nan;                      \
+        if (rule->computes) {                                                              \
+            EACH_ITEM(Packed, Work, cast * scale + offset)                                 \
+        } else {                                                                           \
+            EACH_ITEM(Packed, Work, cast)                                                  \
+        }                                                                                  \
+        for (int other = 1; other < rule->missing_count; other++) {                        \
+            missing = (Work)rule->missing[other];                                          \
+            EACH_ITEM(Packed, Work, Work##_at(to + n * (Size)sizeof(Work)))                \
+        }                                                                                  \
+    }
+
+INLINE float float_at(const uint8_t *at) {
+    float value;
+    return memcpy(&value, at, sizeof value), value;
+}
+
+INLINE double double_at(const uint8_t *at) {
+    double value;
+    return memcpy(&value, at, sizeof value), value;
+}
+
+#define EACH_TYPE(use)                                                                        \
     use('b', int8_t) use('B', uint8_t) use('h', int16_t) use('H', uint16_t) use('i', int32_t) \
     use('I', uint32_t) use('q', int64_t) use('Q', uint64_t) use('f', float) use('d', double)
 

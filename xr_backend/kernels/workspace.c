@@ -8,7 +8,11 @@
 
 #include "kernels.h"
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 enum { EXACT = true }; /* so that the sanitizer knows where a buffer ends */
 #else
 enum { EXACT = false };
@@ -45,5 +49,5 @@ void trim(Workspace *workspace, Size most) {
 
 void release(Workspace *workspace) {
     trim(workspace, -1);
-    if (workspace->zstd) libraries.zstd_free(workspace->zstd);
+    if (workspace->zstd && libraries.zstd_free) libraries.zstd_free(workspace->zstd);
 }

@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.codecs.blosc import Blosc
 from xr_backend.codecs.blosc_blocks import Span, blocks_touched, usual_blocksize
-from xr_backend.codecs.chain import Chain
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.read.plan import Plan, Run, Tile
@@ -26,10 +27,11 @@ _GAPS_A_TRIP = 4  # a round trip that nothing overlaps costs more than one more 
 class Parting:
     """For one plan, of chunks that are Blosc frames or not compressed, and have no checksum."""
 
-    chain: Chain
+    meta: ArrayMeta
     blosc: Blosc | None
     gap: int  # the unwanted bytes that are cheaper to read than to skip
     least_saved: int
+    skips_padding: bool = True  # whether it is a gain to skip what lies past the array's end
     # Neighbouring chunks mostly have the same values wanted. Each keeps its tile's arrays alive.
     _known: dict[Hashable, tuple[list[Span], Tile]] = field(default_factory=dict)
 
@@ -37,8 +39,8 @@ class Parting:
     def of(cls, array: StoredArray, plan: Plan | None = None) -> Parting | None:
         """None if the plan wants most of its chunks, or if the array's are only ever read whole."""
         meta, store, chain = array.meta, array.store, array.meta.chain
-        least = max(_LEAST_SAVED, _GAPS_A_TRIP * store.max_gap)
-        largest = math.prod([max(axis.sizes) for axis in meta.chunks]) * meta.dtype.itemsize
+        gap, largest = max(_LEAST_GAP, store.max_gap), array.largest_chunk
+        least = max(_LEAST_SAVED, _GAPS_A_TRIP * store.max_gap) * (4 if store.checks_ranges else 1)
         if largest < least or array.options.chunk_cache or not chain.is_strided:
             return None
         if plan is not None and 2 * plan.wanted_items > plan.decoded_items:
@@ -48,15 +50,14 @@ class Parting:
             return None
         match chain.compressors:
             case ():
-                return cls(chain, None, max(_LEAST_GAP, store.max_gap), least)
+                return cls(meta, None, gap, least)
             case (Blosc() as blosc,) if largest - usual_blocksize(blosc, largest) >= least:
-                return cls(chain, blosc, max(_LEAST_GAP, store.max_gap), least)
+                return cls(meta, blosc, gap, least, not store.remote)  # it compresses to nothing
         return None
 
     def split(self, tile: Tile) -> tuple[list[Tile], list[Tile]]:
         """The same chunks as tiles to read whole, and as tiles of one chunk to read a part of."""
-        wanted = math.prod([len(target) for target in tile.target])
-        if 2 * wanted > tile.count * math.prod(tile.chunk_shape):
+        if self._is_mostly_wanted(tile):
             return [tile], []
         whole: list[Tile] = []
         parted: list[Tile] = []
@@ -65,10 +66,12 @@ class Parting:
         return (whole, parted) if parted else ([tile], [])
 
     def chunk_size(self, tile: Tile) -> int:
-        return math.prod(tile.chunk_shape) * self.chain.dtype.itemsize
+        return math.prod(tile.chunk_shape) * self.meta.dtype.itemsize
 
     def part_size(self, chunk: Tile) -> int | None:
         """The bytes that the chunk's part is expected to decode to. None if all are better read."""
+        if self._is_mostly_wanted(chunk):
+            return None
         whole = self.chunk_size(chunk)
         if self.blosc is None:
             spans = self.wanted(chunk, self.gap)
@@ -86,12 +89,28 @@ class Parting:
         if (known := self._known.get(key)) is None:
             if len(self._known) > _MOST_KNOWN:
                 self._known.clear()
-            itemsize, strides = self.chain.dtype.itemsize, self.chain.strides(chunk.chunk_shape)
+            itemsize, strides = self.meta.dtype.itemsize, self.meta.chain.strides(chunk.chunk_shape)
             spans = [(0, itemsize)]
             for run in sorted(chunk.runs, key=lambda run: min(strides[axis] for axis in run.axes)):
                 spans = _repeated(spans, _offsets(run, strides, itemsize), gap)
             known = self._known[key] = spans, chunk
         return known[0]
+
+    def _is_mostly_wanted(self, tile: Tile) -> bool:
+        held = tile.count * math.prod(tile.chunk_shape)
+        if not self.skips_padding:
+            held = math.prod([self._in_bounds(run) for run in tile.runs])
+        return 2 * math.prod([len(target) for target in tile.target]) > held
+
+    def _in_bounds(self, run: Run) -> int:
+        """The points of the run's chunks that lie within the array."""
+        counts: Any = 1
+        for axis, cell, size, numbers in zip(
+            run.axes, run.cell, run.sizes, run.chunks, strict=True
+        ):
+            left = self.meta.shape[axis] - self.meta.shards[axis].start(cell)
+            counts = counts * np.minimum(size, left - pos.as_array(numbers) * size)
+        return int(counts.sum())
 
 
 def decoded_bytes(array: StoredArray, plan: Plan) -> int:

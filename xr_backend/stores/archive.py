@@ -65,6 +65,7 @@ class ZipStore(Store):
         self._holder, self._key, self._limits = holder, key, limits
         self.name, self.identity = f"{holder.name.rstrip('/')}/{key}", (holder.identity, key)
         self.remote, self.max_gap = holder.remote, holder.max_gap
+        self.checks_ranges = holder.checks_ranges
         self._memory = _Memory(uuid.uuid4().hex)
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:

@@ -61,6 +61,10 @@ class Unable(StoreError):
     """The service, or the library that reaches it, lacks the operation."""
 
 
+class NoParts(StoreError):
+    """The service can send only all of an object, and that is too much to keep for its ranges."""
+
+
 class Reader(ABC):
     """One version of one stored object. Threads may share it.
 
@@ -147,6 +151,9 @@ class Store(ABC):
 
     checks_objects: bool = False
     """Whether each object has a checksum, which only a read of all of it verifies."""
+
+    checks_ranges: bool = False
+    """Whether each range costs a second request, to see that the object has not changed."""
 
     consolidates: bool = True
     """False where consolidated metadata must not be used."""

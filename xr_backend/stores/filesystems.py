@@ -26,6 +26,7 @@ from xr_backend.stores.retry import Transient, forbidden, may_pass, retrying
 T = TypeVar("T")
 
 _READ_ONLY = {"http", "https", "zip", "tar", "reference", "libarchive"}
+_ARCHIVES = {"zip", "tar", "libarchive"}
 _AT_HAND = {"memory", "file", "local"}
 _TAGS = ("ETag", "etag", "generation")
 _TIMES = ("LastModified", "Last-Modified", "last_modified", "mtime", "created", "ino", "CRC")
@@ -54,6 +55,8 @@ class FsspecStore(Store):
         self.caches = isinstance(fs, CachingFileSystem)
         self.remote = protocol_of(innermost) not in _AT_HAND
         self.max_gap = MAX_GAP if self.remote and not self.caches else 0
+        self.checks_objects = not _ARCHIVES.isdisjoint({protocol, protocol_of(innermost)})
+        self.checks_ranges = self.remote and not self.caches and protocol != "reference"
         self.is_web = protocol_of(innermost) in ("http", "https")
         self.home = os.getpid() if protocol_of(innermost) == "memory" else None
         if self.caches:

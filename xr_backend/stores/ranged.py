@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from xr_backend.errors import StoreError
 from xr_backend.runtime import tally
 from xr_backend.runtime.options import Remote
-from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, Reader
+from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, NoParts, Reader
 
 MAX_GAP = 256 * 2**10
 """`Store.max_gap` where a request takes tens of milliseconds and many are in flight."""
@@ -150,7 +150,7 @@ class RangeReader(Reader):
         try:
             return self._get_all(self._settings.memory_bytes, None)
         except OverLimit:
-            raise StoreError(
+            raise NoParts(
                 "The server cannot send part of this object, and all of it is more than "
                 "xr_backend.remote.memory_bytes. Raise that setting, or copy the store."
             ) from None

@@ -24,7 +24,7 @@ class Subtree(Store):
         self.name = public_url(f"{whole.name}/{self._prefix[:-1]}")
         self.identity = whole.identity, self._prefix
         self.remote, self.max_gap, self.home = whole.remote, whole.max_gap, whole.home
-        self.checks_objects = whole.checks_objects
+        self.checks_objects, self.checks_ranges = whole.checks_objects, whole.checks_ranges
         self.consolidates, self.read_only = whole.consolidates, whole.read_only
         self.takes_any_key = whole.takes_any_key
 

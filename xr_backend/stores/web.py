@@ -150,7 +150,12 @@ class HttpReader(RangeReader):
         def read(response: BaseHTTPResponse) -> Reply:
             status = response.status
             if status == 206 and span:
-                return _read_part(response, limit, buffer)
+                try:
+                    return _read_part(response, limit, buffer)
+                except NoRanges:
+                    if stop is not None:
+                        self._store.max_gap = self._settings.memory_bytes  # as if it were ignored
+                    raise
             if status == 200 and span:
                 return self._read_ignored(response, start, stop)
             if status == 200:

@@ -45,6 +45,8 @@ class ZarrStore(Store):
         self.knows_sizes = type(inner).getsize is not abc.Store.getsize
         self.is_icechunk = kind == "IcechunkStore"
         self.frozen = self.is_icechunk and inner.session.read_only
+        self.checks_ranges = not self.frozen
+        self.checks_objects = kind == "ZipStore" or not self.knows_sizes  # or it takes no ranges
         self.takes_any_key = self.consolidates and store.supports_deletes and store.supports_listing
         if kind in ("IcechunkStore", "ZipStore") or isinstance(inner, MemoryStore):
             self.home = os.getpid()

@@ -27,6 +27,7 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.masks.footprint import Footprint
 from xr_backend.masks.graph.totals import Box, Weighing, footprint_node, totals_array
 from xr_backend.masks.reduce import Reduction, along, can_reduce
+from xr_backend.read.parts import Parting, decoded_bytes
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
 
@@ -51,7 +52,8 @@ class Reduce(Reducer):
 
 
 def stored_totals(view: View, job: Weighing, annotations: Mapping[str, Any] | None) -> Array | None:
-    """None if some of the view is more than an outer selection of a plainly stored array."""
+    """None if some of the view is more than an outer selection of a plainly stored array, or
+    takes so little of its chunks that reading parts is faster."""
     source_views = list(view.source_views())
     if not all(_is_simple(source_view, job.reduced) for source_view in source_views):
         return None
@@ -70,7 +72,21 @@ def _is_simple(source_view: SourceView, reduced: Sequence[int]) -> bool:
         and all(length == 1 or dim in dims for dim, length in enumerate(source_view.shape))
         and bool(summed)
         and all(len(pos.distinct(positions)) == len(positions) for positions in summed)
+        and not _takes_parts(source_view, reduced)
     )
+
+
+def _takes_parts(source_view: SourceView, reduced: Sequence[int]) -> bool:
+    """Whether parts of all chunks under a frame cost less than one whole, going by the first."""
+    array, first, count = source_view.source.array, [], 1
+    if not Parting.of(array):
+        return False
+    for index, chunks in zip(source_view.selection.indexes, array.meta.chunks, strict=True):
+        first.append(pos.pick(index.positions, next(pos.split(index.positions, chunks))[1]))
+        if index.dims and index.dims[0] in reduced:
+            count *= len(pos.touched(index.positions, chunks.sizes[0]))
+    plan = Plan.of(array.meta, Selection.outer(first).groups)
+    return 2 * count * decoded_bytes(array, plan) <= array.largest_chunk
 
 
 @dataclass

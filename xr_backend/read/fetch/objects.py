@@ -135,11 +135,13 @@ class _ManyChunks(StoredObject):
 
         def plan(chunk: Tile) -> PartRanges | None:
             ((offset, size),) = chunk.pick(self._tables[chunk.cell]).tolist()
+            if size <= least:
+                return None
             address = Address(self._key, offset, size)
-            return (
-                plan_part(self._index, self._reader, parting, chunk, address) if size > 0 else None
-            )
+            return plan_part(self._index, self._reader, parting, chunk, address)
 
+        # Neighbours that are stored in so few bytes share a request, and each part would take two.
+        least = 2 * self._array.store.max_gap if self._array.store.remote else 0
         parts = threads.fetch_each(plan, chunks, self._array.store.at_once(self._array.options))
         others = [chunk for chunk, part in zip(chunks, parts, strict=True) if part is None]
         return [*filter(None, parts), *(self.batches(others) if others else ())]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Hashable
 from dataclasses import dataclass, field, fields
@@ -11,6 +12,8 @@ import numpy as np
 
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
+from xr_backend.read.fetch.objects import Batch
+from xr_backend.read.fetch.parts import PartRanges
 from xr_backend.read.fetch.remote import Remote
 from xr_backend.read.fetch.visits import Fetch, Visit
 from xr_backend.read.plan import Tile
@@ -62,8 +65,22 @@ class Prefetched(StoredArray):
         return cls(**{f.name: getattr(array, f.name) for f in fields(array)}, chunks=chunks)
 
 
+class TooMuch(Exception):
+    """A signal that a `Prefetch` has no room, which never reaches a user."""
+
+
+@dataclass
 class Prefetch(Remote):
     """There is nothing to compute, so it does not queue behind those that decode."""
+
+    room: float = math.inf  # for parts, whose size is known only once their tables have come
+
+    def weigh(self, visit: Visit, batch: Batch) -> int:
+        weight = super().weigh(visit, batch)
+        self.room -= weight * isinstance(batch, PartRanges)
+        if self.room < 0:
+            raise TooMuch
+        return weight
 
     def compute(self, visit: Visit, jobs: list[Job]) -> None:
         threads.compute_each(visit.hand_on, jobs, 1)

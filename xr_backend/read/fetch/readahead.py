@@ -38,7 +38,7 @@ class PendingFetch:
 
     def run(self) -> StoredChunks | None:
         """None for a large read, which keeps many requests in flight itself."""
-        return prefetch(self.array, self.plan) if self.is_small else None
+        return prefetch(self.array, self.plan, self.size) if self.is_small else None
 
     @property
     def is_small(self) -> bool:

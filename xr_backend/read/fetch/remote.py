@@ -19,13 +19,16 @@ class Remote(Fetch):
 
     def deliver(self, visit: Visit, whole: list[Tile], parted: list[Tile], width: int) -> None:
         def deliver(batch: Batch) -> None:
-            weight = visit.found.weight(batch)
+            weight = self.weigh(visit, batch)
             with borrow(self.index.array, weight) if weight else nullcontext():
                 pieces = visit.found.fetch(batch, self.allocate)
                 self.compute(visit, list(zip(batch.tiles, pieces, strict=True)))
 
         batches = visit.batches(whole, parted)
         self._side_by_side(deliver, batches, len(batches))
+
+    def weigh(self, visit: Visit, batch: Batch) -> int:
+        return visit.found.weight(batch)
 
     def compute(self, visit: Visit, jobs: list[tuple[Tile, Pieces | Part]]) -> None:
         threads.compute_on_pool(visit.hand_on, jobs, min(len(jobs), self.width))

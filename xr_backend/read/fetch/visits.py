@@ -13,7 +13,7 @@ from xr_backend.read.parts import Parting
 from xr_backend.read.plan import Plan, Tile
 from xr_backend.read.stages import Decoder, Part, Pieces
 from xr_backend.runtime import threads
-from xr_backend.stores.base import Allocate, Changed
+from xr_backend.stores.base import Allocate, Changed, NoParts
 
 _ABSENT = StoredObject()
 _ATTEMPTS = 4
@@ -62,7 +62,9 @@ class Fetch:
             except XrBackendError as error:
                 if isinstance(error, Changed | CorruptDataError):
                     self.index.forget(wanted[0][1])
-                if not isinstance(error, Changed) or visit.begun or attempt == _ATTEMPTS:
+                if again := isinstance(error, NoParts) and bool(parted):
+                    whole, parted = [tile for tile, _ in wanted], []
+                if not (again or isinstance(error, Changed)) or visit.begun or attempt == _ATTEMPTS:
                     with self.index.array.location(self.index.array.key(wanted[0][0].cell)):
                         raise
             finally:
