@@ -5,8 +5,9 @@ Two levels of 37, or many boxes of one level, then cost one read of just those l
 
 from __future__ import annotations
 
+import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
@@ -73,8 +74,9 @@ def _unpicked(gather: Gather) -> Iterator[tuple[int, Taken]]:
 def _narrowed(wide: ReadTask, uses: list[Taken], source: Source) -> _Narrow | None:
     before = wide.func
     assert isinstance(before, Read)
-    along = (np.concatenate([*map(pos.as_array, each)]) for each in zip(*uses, strict=True))
-    taken = list(map(pos.distinct, along))
+    taken = list(map(_union, zip(*uses, strict=True)))
+    if 2 * math.prod(map(len, taken)) > math.prod(before.shape):
+        return None
     pairs = zip(before.segments, taken, strict=True)
     read = read_of(wide, (tuple(pos.pick(p, some) for p in s.positions) for s, some in pairs))
     array = source.array
@@ -88,6 +90,13 @@ def _narrowed(wide: ReadTask, uses: list[Taken], source: Source) -> _Narrow | No
         replace(read, task_count=before.task_count),
     )
     return _Narrow(ReadTask(key, read, *wide.args, _data_producer=True), taken)
+
+
+def _union(each: Sequence[Positions]) -> Positions:
+    distinct = {some if isinstance(some, range) else id(some): some for some in each}.values()
+    if len(distinct) == 1:
+        return pos.distinct(each[0])
+    return pos.distinct(np.concatenate([*map(pos.as_array, distinct)]))
 
 
 def _rewritten(task: Any, narrow: Mapping[Key, _Narrow]) -> Any:
