@@ -29,6 +29,7 @@ from dask.system import CPU_COUNT
 from isal import igzip_lib
 
 BATCH_BYTES = 2**19  # decoded; small enough to stay in a core's cache
+ZLIB_HEADER = 2
 GZIP_HEADER = 10
 ABSENT = 2**64 - 1  # in a shard index
 
@@ -69,10 +70,16 @@ def gzip_isal(stored: memoryview, spans: list[Span], out: np.ndarray) -> None:
         igzip_lib.decompress(stored[start + GZIP_HEADER : stop], bufsize=out.shape[1])
 
 
+def zlib_isal(stored: memoryview, spans: list[Span], out: np.ndarray) -> None:
+    for start, stop in spans:
+        igzip_lib.decompress(stored[start + ZLIB_HEADER : stop], bufsize=out.shape[1])
+
+
 DECOMPRESSORS: dict[str, list[Decompress]] = {
     "zstd": [zstd_at_once, zstd_kept_context],
     "blosc": [blosc],
     "gzip": [gzip_libdeflate, gzip_isal],
+    "zlib": [zlib_isal],
 }
 
 
@@ -146,7 +153,7 @@ def plan(url: str, select: Select | None) -> Plan:
     results = [select(dataset)] if select else dataset.data_vars.values()
     result_bytes = sum(result.nbytes for result in results)
     in_place = (
-        codec != "gzip"
+        codec not in ("gzip", "zlib")
         and array.chunks[1:] == array.shape[1:]
         and chunk_bytes * sum(len(batch.spans) for batch in batches) == result_bytes
     )
