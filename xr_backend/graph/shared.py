@@ -17,7 +17,7 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from xr_backend.graph.tasks import Gather, Read, ReadTask
-from xr_backend.graph.unshared import Tasks, read_key, read_of, references
+from xr_backend.graph.unshared import Tasks, read_key, read_taking, references
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.read.parts import Parting, decoded_bytes
@@ -77,18 +77,14 @@ def _narrowed(wide: ReadTask, uses: list[Taken], source: Source) -> _Narrow | No
     taken = list(map(_union, zip(*uses, strict=True)))
     if 2 * math.prod(map(len, taken)) > math.prod(before.shape):
         return None
-    pairs = zip(before.segments, taken, strict=True)
-    read = read_of(wide, (tuple(pos.pick(p, some) for p in s.positions) for s, some in pairs))
-    array = source.array
+    read, array = read_taking(wide, taken), source.array
     new, old = (
         decoded_bytes(array, Plan.of(array.meta, r.selection.groups)) for r in (read, before)
     )
     if 2 * new > old:
         return None
-    key, read = (
-        read_key(source, wide.args[0].key, read),
-        replace(read, task_count=before.task_count),
-    )
+    key = read_key(source, wide.args[0].key, read)
+    read = replace(read, task_count=before.task_count)
     return _Narrow(ReadTask(key, read, *wide.args, _data_producer=True), taken)
 
 

@@ -86,7 +86,7 @@ class _Narrowing:
         wide = [read for read in reads if read is not None]
         if len(wide) < len(reads):
             return None
-        read, meta = read_of(wide[0], stored), self.sources[wide[0].args[0].key].array.meta
+        read, meta = _read_of(wide[0], stored), self.sources[wide[0].args[0].key].array.meta
         most = max(block_limit() // max(1, meta.dtype.itemsize), 2 * math.prod(read.shape))
         if Plan.of(meta, read.selection.groups).decoded_items > most:
             return None
@@ -96,11 +96,8 @@ class _Narrowing:
         arguments, picked = list(task.args), set()
         for n, (wide, pieces) in enumerate(zip(reads, product(*gather.pieces), strict=True)):
             if wide and math.prod(len(to) for to, _ in pieces) < math.prod(_read(wide).shape):
-                stored = (
-                    tuple(pos.pick(positions, inside) for positions in segment.positions)
-                    for segment, (_, inside) in zip(_read(wide).segments, pieces, strict=True)
-                )
-                arguments[n] = self._replace([wide], read_of(wide, stored))
+                read = read_taking(wide, [inside for _, inside in pieces])
+                arguments[n] = self._replace([wide], read)
                 picked.add(n)
         return Task(task.key, replace(gather, picked=frozenset(picked)), *arguments)
 
@@ -123,12 +120,18 @@ def read_key(source: Source, source_key: Key, read: Read) -> str:
     return f"read-{label(source.array.path)}-{digest(source_key, *names)}"
 
 
+def read_taking(wide: ReadTask, taken: Sequence[Positions]) -> Read:
+    """A read of just these positions, along each axis, of another's block."""
+    pairs = zip(_read(wide).segments, taken, strict=True)
+    return _read_of(wide, (tuple(pos.pick(p, some) for p in s.positions) for s, some in pairs))
+
+
 def _read(task: ReadTask) -> Read:
     assert isinstance(task.func, Read)
     return task.func
 
 
-def read_of(like: ReadTask, stored: Iterable[tuple[Positions, ...]]) -> Read:
+def _read_of(like: ReadTask, stored: Iterable[tuple[Positions, ...]]) -> Read:
     """A read of these positions, whose axes are grouped as those of another."""
     pairs = zip((segment.axes for segment in _read(like).segments), stored, strict=True)
     return Read(tuple(Points(axes, points, digest(axes, points)) for axes, points in pairs))

@@ -131,8 +131,8 @@ def _offsets(run: Run, strides: tuple[int, ...], itemsize: int) -> Positions:
     """Those of the run's points in its one chunk, in bytes and in ascending order."""
     steps = [strides[axis] * itemsize for axis in run.axes]
     if len(steps) == 1 and isinstance(run.inside[0], range):
-        inside = run.inside[0] if run.inside[0].step > 0 else run.inside[0][::-1]
-        return range(inside.start * steps[0], inside.stop * steps[0], inside.step * steps[0])
+        inside = pos.distinct(run.inside[0])
+        return pos.pick(range(0, run.sizes[0] * steps[0], steps[0]), inside)
     return np.unique(sum(pos.as_array(p) * n for p, n in zip(run.inside, steps, strict=True)))
 
 

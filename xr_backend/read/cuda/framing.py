@@ -24,9 +24,13 @@ class Framing:
     """A chain that nvCOMP can decode: transposes, bytes, one compressor, and checksums."""
 
     chain: Chain
-    dtype: np.dtype  # in the stored byte order
     format: Format
     checksums: tuple[Checksum, ...]
+
+    @property
+    def dtype(self) -> np.dtype:
+        """In the stored byte order."""
+        return self.chain.stored_dtype
 
     def strides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
         """Those of a decompressed chunk, along the array's own axes."""
@@ -57,7 +61,7 @@ def framing_of(meta: ArrayMeta) -> Framing | None:
         if len(others) == 1 and chain.compressors[0].name in _FORMATS:
             if chain.dtype.name == "bfloat16" and not chain.stored_dtype.isnative:
                 raise Undecodable("it holds big-endian bfloat16")
-            return Framing(chain, chain.stored_dtype, _FORMATS[others[0]], checksums)
+            return Framing(chain, _FORMATS[others[0]], checksums)
     raise Undecodable(
         "nvCOMP needs bytes compressed by zstd or gzip alone, and its codecs are "
         + ", ".join(step.name for step in chain.steps)

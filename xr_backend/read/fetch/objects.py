@@ -20,7 +20,7 @@ from xr_backend.read.parts import Parting
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Part, Pieces
 from xr_backend.runtime import threads
-from xr_backend.stores.base import Absent, Allocate, Reader, SizedReader
+from xr_backend.stores.base import NOTHING, Absent, Allocate, Reader, SizedReader
 
 _LOCAL_BATCH_BYTES = 2**20  # still in cache when it is decoded
 _REMOTE_BATCH_BYTES = 32 * 2**20
@@ -181,11 +181,8 @@ def open_object(
     """The one object that holds the wanted tiles, for the caller to close."""
     array, (first, address) = index.array, wanted[0]
     try:
-        reader = index.open(address, for_blocks=for_parts)
-        if array.meta.sharding is None and address.size is None and not array.options.chunk_cache:
-            return _OneChunk(index, address, reader)
         with ExitStack() as held:
-            held.enter_context(reader)
+            reader = held.enter_context(index.open(address, for_blocks=for_parts))
             if array.store.remote and not for_parts:
                 reader = _all_at_once(index, first, address, reader, allocate, held) or reader
             tables = {}
@@ -242,7 +239,7 @@ def _read_each(
 
 
 def _read(reader: Reader, allocate: Allocate | None, span: Span) -> memoryview:
-    return reader.read(*span, allocate) if span[0] < span[1] else memoryview(b"")
+    return reader.read(*span, allocate) if span[0] < span[1] else NOTHING
 
 
 def _length(spans: Sequence[Span]) -> int:

@@ -55,8 +55,8 @@ def rule_of(transform: Transform, stored: np.dtype, result: np.dtype) -> Rule | 
             None if value is None else float(work.type(value))
             for value in (transform.scale, transform.offset)
         )
-    if not math.isfinite((scale or 0) * 0 + (offset or 0)):  # which NaN comes out may differ
-        return None
+    if not (math.isfinite(scale or 0) and math.isfinite(offset or 0)):
+        return None  # which NaN comes out may differ
     types = "".join(_LETTERS[each] for each in (transform.packed, work, result))
     rule = Rule(swapped, types, scale, offset, transform.missing)
     return rule if len(rule.missing) <= native.MOST_MISSING else None
@@ -111,7 +111,7 @@ def place_stack(tile: Tile, stack: NDArray[Any], transform: Transform, block: An
 
 
 def _runs(tile: Tile) -> list[native.Run]:
-    return [(run.axes, len(run.chunks[0]), run.inside, run.target) for run in tile.runs]
+    return [(run.axes, run.length, run.inside, run.target) for run in tile.runs]
 
 
 def _codecs(compressors: tuple[BytesCodec, ...]) -> tuple[Codec, bool, int] | None:
