@@ -15,15 +15,25 @@
 
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
-#define PREFETCH(address) __builtin_prefetch(address, 1)
+#define PREFETCH(address, to_write) __builtin_prefetch(address, to_write)
 #else
 #define INLINE static __forceinline
-#define PREFETCH(address) ((void)(address))
+#define PREFETCH(address, to_write) ((void)(address))
+#endif
+
+/* A second copy of a function, with wider vectors, that the loader picks where they exist. It must
+ * be static: GCC would export it, for any library to replace, and Clang 14 would not link it. */
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define VECTORIZED static __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define VECTORIZED static
 #endif
 
 #define LEAST(a, b) ((a) < (b) ? (a) : (b))
 
 enum { MOST_AXES = 32, MOST_MISSING = 8, LARGEST_ITEM = 16, MOST_PLANES = 255 };
+enum { LINE = 64 };   /* the bytes of a cache line */
+enum { STRIP = 512 }; /* the items that pass through the transform together, in the first cache */
 
 typedef ptrdiff_t Size;
 
@@ -85,6 +95,8 @@ typedef struct {
 } Rule;
 
 void copy_items(uint8_t *to, Size to_step, const uint8_t *from, Size step, Size count, Size size);
+void pick_items(uint8_t *to, const uint8_t *from, Size step, const Size *picks, Size count,
+                Size size);
 void interleave(uint8_t *to, const uint8_t *const *planes, Size first, Size count, Size size);
 void unshuffle_bits(uint8_t *to, const uint8_t *from, Size count);
 void swap_bytes(uint8_t *words, Size count, Size size);
@@ -201,3 +213,34 @@ typedef struct {
 
 bool place_shard(Walk *walk, Shard shard, Tally *tally);
 void place_files(Walk *walk, Files files, Tally *tally);
+
+/* ---- fold.c: from an array's values to running totals */
+
+enum { SUM, LEAST_OF, MOST_OF, MOMENTS };
+enum { MOST_TOTALS = 4 };
+
+typedef struct {
+    int kind;
+    double low, high;
+    int outside, masks;
+} Fold;
+
+/* An axis, and the steps along it: in bytes, and in the list of picks. */
+typedef struct {
+    Size length, values, weights, totals, picks;
+} Dim;
+
+/* Values of (*dims, patches, cells), weights of (*dims, listed), totals of (planes, *dims, slots).
+ * A term takes a stretch of the listed positions: these cells of one patch, or else its first. */
+typedef struct {
+    Fold fold;
+    Rule rule;
+    const uint8_t *values, *weights;
+    uint8_t *totals;
+    const Size *picks;
+    Dim dims[MOST_AXES], patches, cells, slots;
+    Size dim_count, itemsize, listed_length, plane_step;
+    bool weighted;
+} Folding;
+
+bool fold_term(const Folding *job, Size patch, Size slot, Size start, Size stop);

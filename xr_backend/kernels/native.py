@@ -67,8 +67,12 @@ def _module() -> Any:
     return _load()[0]
 
 
+def is_built() -> bool:
+    return _module() is not None
+
+
 def in_use(options: Options) -> bool:
-    return options.kernels == "compiled" and _module() is not None
+    return options.kernels == "compiled" and is_built()
 
 
 def describe(options: Options) -> str:
@@ -76,6 +80,12 @@ def describe(options: Options) -> str:
     if in_use(options):
         return "compiled"
     return "numpy, " + ("as set" if options.kernels == "numpy" else _load()[1])
+
+
+def fold(kind: tuple[Any, ...], rule: Rule, *arrays: Any) -> None:
+    """Add to totals. The arrays are the values, the weights or None, the totals, the table of
+    terms, and their cells or None, as `reduce.fold.Terms` describes them. The rule must unpack."""
+    _module().fold(kind, rule, *arrays)
 
 
 class Placing:

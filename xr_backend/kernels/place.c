@@ -4,10 +4,9 @@
 
 #include "kernels.h"
 
-enum { STRIP = 512 };   /* the items that pass through the transform together, in the first cache */
 enum { SHORT_ROW = 32 }; /* too few items to undo a shuffle in vectors */
 
-enum { LINE = 64, AHEAD = 4096 }; /* the bytes of the block that are sent for before they are due */
+enum { AHEAD = 4096 }; /* the bytes of the block that are sent for before they are due */
 
 /* Points of a run that are evenly spaced, both within one chunk and in the block. */
 typedef struct {
@@ -176,7 +175,7 @@ static bool place_rows(Walk *walk, const Axis *axis, Size from, uint8_t *to, Siz
     to += inner->begin->to;
     for (Size n = 0; n < count; n++, from += axis->step, to += axis->to_step) {
         for (Size at = 0; n + ahead < count && at < bytes + LINE; at += LINE)
-            PREFETCH(to + ahead * axis->to_step + LEAST(at, bytes - 1));
+            PREFETCH(to + ahead * axis->to_step + LEAST(at, bytes - 1), 1);
         if (!copies || from < chunk->first || from + length > chunk->stop) {
             if (!place_row(walk, inner, from, to, length)) return false;
         } else if (chunk->shuffled) {

@@ -2,14 +2,6 @@
 
 #include "kernels.h"
 
-/* A second copy of a function, with wider vectors, that the loader picks where they exist. It must
- * be static: GCC would export it, for any library to replace, and Clang 14 would not link it. */
-#if defined(__x86_64__) && defined(__GLIBC__)
-#define VECTORIZED static __attribute__((target_clones("avx2", "default")))
-#else
-#define VECTORIZED static
-#endif
-
 /* Calls `loop` with a size that the compiler knows, for the usual ones. */
 #define BY_SIZE(loop, size, ...)         \
     switch (size) {                      \
@@ -25,11 +17,27 @@ INLINE void copy_loop(uint8_t *to, Size to_step, const uint8_t *from, Size step,
     for (Size n = 0; n < count; n++) memcpy(to + n * to_step, from + n * step, (size_t)size);
 }
 
+INLINE void repeat_loop(uint8_t *restrict to, const uint8_t *restrict from, Size count, Size size) {
+    copy_loop(to, size, from, 0, count, size);
+}
+
 void copy_items(uint8_t *to, Size to_step, const uint8_t *from, Size step, Size count, Size size) {
     if (to_step == size && step == size)
         memcpy(to, from, (size_t)(count * size));
+    else if (to_step == size && !step)
+        BY_SIZE(repeat_loop, size, to, from, count)
     else
         BY_SIZE(copy_loop, size, to, to_step, from, step, count)
+}
+
+INLINE void pick_loop(uint8_t *to, const uint8_t *from, Size step, const Size *picks, Size count,
+                      Size size) {
+    for (Size n = 0; n < count; n++) memcpy(to + n * size, from + picks[n] * step, (size_t)size);
+}
+
+void pick_items(uint8_t *to, const uint8_t *from, Size step, const Size *picks, Size count,
+                Size size) {
+    BY_SIZE(pick_loop, size, to, from, step, picks, count)
 }
 
 enum { LANES = 32 };

@@ -1,10 +1,10 @@
-"""The one description of what becomes of raw values. NumPy and CUDA each carry it out."""
+"""The one description of what becomes of raw values. NumPy, C and CUDA each carry it out."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,8 +30,17 @@ class Transform:
     steps: tuple[Step, ...] = ()  # element-wise functions, which only the host can run
 
     @classmethod
+    @lru_cache(maxsize=64)
     def identity(cls, dtype: np.dtype) -> Transform:
         return cls(dtype, dtype)
+
+    @cached_property
+    def widening(self) -> Transform:
+        """Itself if it unpacks. Otherwise the same values as float64, booleans being 0 and 1."""
+        if self.unpacks:
+            return self
+        packed = np.dtype("u1") if self.packed.kind == "b" else self.packed.newbyteorder("=")
+        return Transform(packed, np.dtype(float), np.dtype(float))
 
     @property
     def unpacks(self) -> bool:

@@ -155,8 +155,15 @@ def send(values: NDArray[Any]) -> Any:
     return table
 
 
-def kernel_source() -> str:
-    return files(__package__).joinpath("place.cu").read_text()
+def kernel_source(module: str = __name__, name: str = "place.cu") -> str:
+    """A kernel's file, after the one that holds the transform."""
+    own, shared = (files(each.rpartition(".")[0]) for each in (module, __name__))
+    return shared.joinpath("transform.cu").read_text() + own.joinpath(name).read_text()
+
+
+def as_argument(job: bytes) -> NDArray[Any]:
+    """A structure that a kernel takes by value."""
+    return np.frombuffer(job, [("words", "int64", (len(job) // 8,))])
 
 
 def _launch(start: int, end: int, axes: list[tuple[Walk, Walk]], rule: Rule) -> None:
@@ -174,9 +181,8 @@ def _launch(start: int, end: int, axes: list[tuple[Walk, Walk]], rule: Rule) -> 
     walks = b"".join(_AXIS.pack(len(a.positions), *fields(a), *fields(b)) for a, b in axes)
     job = struct.pack("=4q", start, end, count, len(axes)) + rule.struct
     job += walks.ljust(MAX_RANK * _AXIS.size, b"\0")
-    argument = np.frombuffer(job, [("words", "int64", (len(job) // 8,))])
     blocks = min(-(-count // (_THREADS * _ITEMS_PER_THREAD)), _MAX_BLOCKS)
-    _kernel()((blocks,), (_THREADS,), (argument,))
+    _kernel()((blocks,), (_THREADS,), (as_argument(job),))
 
 
 @functools.cache

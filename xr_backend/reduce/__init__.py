@@ -1,0 +1,1 @@
+"""Reductions in one pass over packed values, on the host and on a GPU."""
