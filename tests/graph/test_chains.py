@@ -10,7 +10,7 @@ import xarray as xr
 
 import xr_backend as xb
 from tests import cases
-from xr_backend.graph.array import layer_of
+from xr_backend.graph.recipes.stored import layer_of
 
 
 def random_operation(rng, sizes):

@@ -15,7 +15,7 @@ import zarr
 from numpy.lib.stride_tricks import sliding_window_view
 
 import xr_backend as xb
-from xr_backend.graph.array import layer_of
+from xr_backend.graph.recipes.stored import layer_of
 
 SHAPE = (6, 4)
 

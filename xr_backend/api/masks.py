@@ -18,7 +18,8 @@ from xr_backend.compat.dask_graphs import sliced_array
 from xr_backend.compat.xarray_variables import data_of, is_in_memory
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.engine.variable import with_prototype
-from xr_backend.graph.array import from_source, layer_of
+from xr_backend.graph.array import from_source
+from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.masks.graph.plain import plain_totals
 from xr_backend.masks.graph.stored import stored_totals
 from xr_backend.masks.graph.totals import Weighing, conclude

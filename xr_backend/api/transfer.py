@@ -14,6 +14,8 @@ from xr_backend.compat.xarray_variables import data_of, is_in_memory
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.variable import with_prototype
 from xr_backend.graph.array import SourceArray
+from xr_backend.graph.recipes.elementwise import elementwise
+from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.memory.cuda import download, fits_device, is_on_device, load_cupy, uses_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype, as_block
 from xr_backend.memory.mirror import Mirror
@@ -97,7 +99,7 @@ def _move_variable(variable: xr.Variable, prototype: Prototype) -> xr.Variable:
 
 def _move_dask(array: Any, prototype: Prototype) -> Any:
     # Dask's guess at the blocks' type may be wrong after a step that involves a GPU.
-    is_known = isinstance(array, SourceArray) or not uses_device()
+    is_known = layer_of(array) is not None or not uses_device()
     if is_known and _is_there(meta_of(array), prototype):
         return array
     if prototype == NUMPY and not fits_device(array.dtype):
@@ -108,6 +110,8 @@ def _move_dask(array: Any, prototype: Prototype) -> Any:
         meta = prototype.empty((0,) * max(array.ndim, 1), array.dtype)
     if isinstance(array, SourceArray) and (stored := array.with_prototype(prototype)) is not None:
         return stored
+    if isinstance(array, SourceArray):
+        return elementwise("move", lambda x: x.map_blocks(_move_block, prototype, meta=meta), array)
     return array.map_blocks(_move_block, prototype, meta=meta)
 
 

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import dask.config
 from dask.array.core import Array
-from dask.array.reductions import mean_agg, mean_combine, reduction
+from dask.array.einsumfuncs import parse_einsum_input
 from dask.array.slicing import new_blockdim, normalize_slice
-from dask.utils import IndexCallable
+from dask.highlevelgraph import HighLevelGraph
+from dask.utils import IndexCallable, typename
 
 
 def meta_of(array: Any) -> Any:
@@ -38,30 +40,56 @@ def sliced_sizes(sizes: tuple[int, ...], key: slice) -> tuple[int, ...]:
     return tuple(new_blockdim(length, sizes, normalize_slice(key, length)))
 
 
-def mean_by(
-    count_and_sum: Callable[..., Any], array: Array, axis: Any, keepdims: bool, name: str
+def new_array(
+    graph: HighLevelGraph, name: str, chunks: Any, shape: tuple[int, ...], meta: Any
 ) -> Array:
-    """Dask's mean, with another first step, which gives `{"n": counts, "total": sums}` of a block.
+    """As `Array(graph, name, chunks, meta=meta)`, but it does not go through the blocks' sizes.
 
-    This can go when the later steps of Dask's means are public.
-    https://github.com/dask/dask/blob/main/dask/array/reductions.py
+    This can go when Dask's constructor takes no longer for a million blocks than for one.
+    https://github.com/dask/dask/blob/main/dask/array/core.py (`Array.__new__`)
     """
-    return reduction(
-        array,
-        count_and_sum,
-        mean_agg,
-        axis=axis,
-        keepdims=keepdims,
-        dtype=array.dtype,
-        concatenate=False,
-        combine=_combine,
-        name=name,
-    )
+    if dask.config.get("array_plugins", ()):
+        return Array(graph, name, chunks, meta=meta)
+    array = object.__new__(Array)
+    array.dask, array._name, array._chunks, array._meta = graph, name, chunks, meta
+    vars(array)["shape"] = shape
+    layer, notes = graph.layers[name], ("shape", "dtype", "chunksize", "chunks")
+    layer.collection_annotations = {
+        **(layer.collection_annotations or {}),
+        **{note: getattr(array, note) for note in notes},
+        "chunk_type": typename(type(meta)),
+    }
+    return array
 
 
-def _combine(pairs: Any, computing_meta: bool = False, **keywords: Any) -> Any:
-    """Counts that came as small integers go on as floats, to be rounded as Dask's are."""
-    pair = mean_combine(pairs, computing_meta=computing_meta, **keywords)
-    if not computing_meta:
-        pair["n"] = pair["n"].astype(pair["total"].dtype, copy=False)
-    return pair
+def recast(array: Array, kind: type) -> Array:
+    """A copy of this class. Its attributes come along, and nothing is worked out again.
+
+    This can go as `new_array` can. https://github.com/dask/dask/blob/main/dask/array/core.py
+    """
+    copy: Array = object.__new__(kind)
+    copy.dask, copy._name, copy._chunks = array.dask, array.name, array.chunks
+    copy._meta = array._meta
+    vars(copy).update(vars(array))
+    return copy
+
+
+def mark_layer(array: Array, kind: type) -> None:
+    """Note the class of the array that its last layer makes, as Dask's constructor does.
+
+    This can go when a graph's layers know their collections.
+    https://github.com/dask/dask/blob/main/dask/array/core.py (`Array.__new__`)
+    """
+    layer = getattr(array.dask, "layers", {}).get(array.name)
+    if layer is not None and layer.collection_annotations is not None:
+        layer.collection_annotations["type"] = typename(kind)
+
+
+def einsum_terms(subscripts: str, arrays: Sequence[Array]) -> tuple[list[str], str]:
+    """A letter for each axis of each array, and of the result.
+
+    This can go when NumPy or Dask makes its parser public.
+    https://github.com/dask/dask/blob/main/dask/array/einsumfuncs.py
+    """
+    inputs, output, _ = parse_einsum_input((subscripts, *arrays))
+    return inputs.split(","), output

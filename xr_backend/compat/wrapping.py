@@ -11,7 +11,7 @@ from typing import Any
 
 
 def wrap(module_name: str, name: str, diverted: Callable[..., Any], positional: int = 1) -> None:
-    """Replace a module's function by `diverted`, which gets the original first.
+    """Replace a module's function, or `Class.method`, by `diverted`, which gets the original first.
 
     A call that names the arguments which `diverted` looks at goes to the original. If the
     function has gone, nothing is done.
@@ -19,7 +19,9 @@ def wrap(module_name: str, name: str, diverted: Callable[..., Any], positional: 
     with suppress(ImportError, AttributeError):
         with warnings.catch_warnings(action="ignore"):  # the user did not ask for this import
             module = importlib.import_module(module_name)
-        own = getattr(module, name)
+        *path, name = name.split(".")
+        owner = functools.reduce(getattr, path, module)
+        own = getattr(owner, name)
 
         @functools.wraps(own)
         def wrapper(*args: Any, **options: Any) -> Any:
@@ -27,4 +29,4 @@ def wrap(module_name: str, name: str, diverted: Callable[..., Any], positional: 
                 return own(*args, **options)
             return diverted(own, *args, **options)
 
-        setattr(module, name, wrapper)
+        setattr(owner, name, wrapper)

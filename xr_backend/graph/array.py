@@ -1,33 +1,38 @@
-"""A Dask array that remembers what it selects, so that selecting from it narrows the read."""
+"""A Dask array that remembers how it was made, so that selecting from it narrows the read."""
 
 from __future__ import annotations
 
-import inspect
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
-from dask.array.core import Array, normalize_chunks, unify_chunks
+from dask.array.core import Array, elemwise, normalize_chunks
 from dask.base import is_dask_collection
-from dask.highlevelgraph import HighLevelGraph
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xr_backend.catalog.metadata import check_objects
-from xr_backend.compat.dask_arrays import indexer, meta_of
-from xr_backend.graph.chunks import Chunks, outer_chunks, point_chunks, preferred_blocks
+from xr_backend.compat.dask_arrays import indexer, meta_of, recast
+from xr_backend.graph import hooks
+from xr_backend.graph.chunks import Chunks, length_of, outer_chunks, point_chunks, preferred_blocks
+from xr_backend.graph.functions import answer
 from xr_backend.graph.layer import ViewLayer
-from xr_backend.graph.nanmean import nanmean
+from xr_backend.graph.recipes.base import Cooked, recipe_of, with_recipe
+from xr_backend.graph.recipes.elementwise import are_operands, elementwise
+from xr_backend.graph.recipes.narrowing import batched, narrowed
+from xr_backend.graph.recipes.selected import as_selection
+from xr_backend.graph.recipes.stored import Stored, layer_of, view_array
 from xr_backend.graph.source_view import SourceView
-from xr_backend.graph.views import Joined, View
+from xr_backend.graph.views import View
+from xr_backend.indexing import positions as pos
 from xr_backend.indexing.keys import numpy_selection, outer_selection, resolve_key
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import is_on_device, on_their_device
 from xr_backend.memory.prototype import Prototype
 from xr_backend.read.source import Source
 
-_DEEPEST = 12  # joins within joins. All that walks a view recurses, and so does pickle.
+hooks.install()
 
 
 def from_source(source: Source, chunks: Any = None, selection: Selection | None = None) -> Array:
@@ -38,39 +43,22 @@ def from_source(source: Source, chunks: Any = None, selection: Selection | None 
         chunks = _normalized(chunks, source)
         view = SourceView.whole(source, chunks)
         if view.suits(chunks):
-            return from_view(view, chunks)
+            return view_array(SourceArray, view, chunks)
         view = SourceView.whole(source, _normalized(None, source))
     else:
         view = SourceView.whole(source, _normalized(None, source)).select(selection)
         chunks = normalize_chunks(chunks, view.shape, dtype=source.dtype)
-    return from_view(view.rechunk(chunks), chunks)
+    return view_array(SourceArray, view.rechunk(chunks), chunks)
 
 
 def _normalized(chunks: Any, source: Source) -> Chunks:
     spelled_out = isinstance(chunks, tuple) and all(isinstance(each, tuple) for each in chunks)
-    if spelled_out and all(chunks) and tuple(map(sum, chunks)) == source.shape:
+    if spelled_out and all(chunks) and tuple(map(length_of, chunks)) == source.shape:
         return chunks
     preferred = preferred_blocks(source.array.meta, source.dtype.itemsize)
     if chunks is None or isinstance(chunks, Mapping):
         chunks = tuple((chunks or {}).get(axis, size) for axis, size in enumerate(preferred))
     return normalize_chunks(chunks, source.shape, dtype=source.dtype, previous_chunks=preferred)
-
-
-def from_view(view: View, chunks: Chunks, annotations: Mapping[str, Any] | None = None) -> Array:
-    layer = ViewLayer(view, chunks, {**(annotations or {}), **dask.get_annotations()})
-    source = next(view.source_views()).source
-    meta = source.prototype.empty((0,) * len(chunks), source.dtype)
-    if isinstance(meta, np.ndarray) and not chunks:
-        meta[...] = np.zeros((), source.dtype)  # Dask computes with a 0-d meta's one value
-    # Empty blocks need no source, and `HighLevelGraph.validate` refuses an unused dependency.
-    alone = HighLevelGraph({layer.name: layer}, {layer.name: set()})
-    return SourceArray(layer.graph() if all(view.shape) else alone, layer.name, chunks, meta=meta)
-
-
-def layer_of(array: Any) -> ViewLayer | None:
-    """The layer that says what `array` stands for, if it is ours and has not been changed."""
-    layer = array.dask.layers.get(array.name) if isinstance(array, SourceArray) else None
-    return layer if isinstance(layer, ViewLayer) and layer.view.shape == array.shape else None
 
 
 class _PassesForArray(type):
@@ -83,27 +71,24 @@ class _PassesForArray(type):
         return hash(Array)
 
 
-class SourceArray(Array, metaclass=_PassesForArray):
-    """Whatever is not a selection gives a plain Dask array. There must be no sibling class: Dask
+class SourceArray(Cooked, metaclass=_PassesForArray):
+    """A step that has no recipe gives a plain Dask array. There must be no sibling class: Dask
     refuses arithmetic between two of its subclasses."""
 
     def with_prototype(self, prototype: Prototype) -> Array | None:
-        """The same values read into other blocks, or None if they are no longer the store's."""
+        """The same values read into other blocks, or None if they are not just the store's."""
         layer = layer_of(self)
-        if layer is None:
-            return None
-        return from_view(layer.view.with_prototype(prototype), self.chunks, layer.annotations)
+        return None if layer is None else _like(layer, layer.view.with_prototype(prototype), self.chunks)
 
     def __getitem__(self, key: Any) -> Any:
         items = self._resolve(key)
-        if items is not None and _array_ranks(items) in ([], [1]):
-            selection = outer_selection(self.shape, key)
-            if selection.is_whole(self.shape):
-                # As with NumPy, writing to what a list selected leaves the original alone.
-                return self.copy() if _array_ranks(items) else self
-            if (result := self._select(selection, outer_chunks(self.chunks, items))) is not None:
-                return result
-        return super().__getitem__(key)
+        if items is None or _array_ranks(items) not in ([], [1]):
+            return super().__getitem__(key)
+        selection = outer_selection(self.shape, key)
+        if selection.is_whole(self.shape):
+            # As with NumPy, writing to what a list selected leaves the original alone.
+            return self.copy() if _array_ranks(items) else self
+        return self._select(selection, partial(outer_chunks, self.chunks, items), partial(_indexed, items))
 
     @property
     def vindex(self) -> Any:
@@ -111,14 +96,14 @@ class SourceArray(Array, metaclass=_PassesForArray):
 
     def _select_points(self, key: Any) -> Any:
         items = self._resolve(key)
-        if items is not None and _array_ranks(items) and not any(item is None for item in items):
-            selection = numpy_selection(self.shape, key, points_first=True)
-            if (result := self._select(selection, point_chunks(self.chunks, items))) is not None:
-                return result
-        return super().vindex[key]
+        if items is None or not _array_ranks(items) or any(item is None for item in items):
+            return super().vindex[key]
+        selection = numpy_selection(self.shape, key, points_first=True)
+        chunks = partial(point_chunks, self.chunks, items)
+        return self._select(selection, chunks, lambda plain: plain.vindex[key])
 
     def transpose(self, *axes: Any) -> Any:
-        if layer_of(self) is None:
+        if recipe_of(self) is None:
             return super().transpose(*axes)
         if len(axes) == 1 and isinstance(axes[0], Iterable | None):
             axes = () if axes[0] is None else tuple(axes[0])
@@ -128,7 +113,13 @@ class SourceArray(Array, metaclass=_PassesForArray):
         if axes and order == tuple(range(self.ndim)):
             return self
         chunks = tuple(self.chunks[axis] for axis in order)
-        return self._select(Selection.transposing(self.shape, order), chunks)
+        return self._select(Selection.transposing(self.shape, order), lambda: chunks, partial(np.transpose, axes=order))
+
+    def broadcast_to(self, shape: tuple[int, ...]) -> Any:
+        old = [*((None,) * (len(shape) - self.ndim)), *self.chunks]
+        chunks = tuple(c if c and length_of(c) == n else (n,) for c, n in zip(old, shape, strict=True))
+        selection = Selection.broadcasting(self.shape, shape)
+        return self._select(selection, lambda: chunks, partial(np.broadcast_to, shape=shape))
 
     def rechunk(
         self,
@@ -140,7 +131,8 @@ class SourceArray(Array, metaclass=_PassesForArray):
     ) -> Any:
         layer = layer_of(self)
         if layer is None or balance or method or not self.size:
-            return super().rechunk(chunks, threshold, block_size_limit, balance, method)
+            result = super().rechunk(chunks, threshold, block_size_limit, balance, method)
+            return as_selection(result, self, Selection.whole(self.shape))
         if isinstance(chunks, dict):
             by_axis = {
                 normalize_axis_index(axis, self.ndim): sizes for axis, sizes in chunks.items()
@@ -153,16 +145,21 @@ class SourceArray(Array, metaclass=_PassesForArray):
         chunks = normalize_chunks(chunks, self.shape, block_size_limit, self.dtype, self.chunks)
         if chunks == self.chunks or math.isnan(sum(map(sum, chunks))):
             return super().rechunk(chunks)
-        return from_view(layer.view.rechunk(chunks), chunks, layer.annotations)
+        return _like(layer, layer.view.rechunk(chunks), chunks)
 
     def copy(self) -> Any:
-        if layer_of(self) is None:
-            return super().copy()
-        return SourceArray(self.dask, self.name, self.chunks, meta=meta_of(self))
+        return super().copy() if recipe_of(self) is None else recast(self, SourceArray)
+
+    def __copy__(self) -> Any:
+        return self.copy()
 
     def __reduce__(self) -> Any:
+        """Only a view stays one: any other recipe would bring a graph for each of its steps."""
         plain, arguments = super().__reduce__()
-        return plain if layer_of(self) is None else SourceArray, arguments
+        return plain if layer_of(self) is None else _unpickled, arguments
+
+    def compute(self, **kwargs: Any) -> Any:
+        return Array.compute(batched(self), **kwargs)
 
     def __dask_postcompute__(self) -> Any:
         join, arguments = super().__dask_postcompute__()
@@ -173,27 +170,100 @@ class SourceArray(Array, metaclass=_PassesForArray):
         return join, arguments
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        ours = _FUNCTIONS.get(func)
-        if ours is not None and _accepts(ours, args, kwargs):
-            result = ours(*args, **kwargs)
-            if result is not None:
-                return result
-        return super().__array_function__(func, types, args, kwargs)
+        result = answer(func, args, kwargs) if recipe_of(self) is not None else None
+        return super().__array_function__(func, types, args, kwargs) if result is None else result
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        simple = method == "__call__" and ufunc.nout == 1 and ufunc.signature is None
+        if not simple or kwargs.keys() - {"dtype"} or not are_operands(inputs):
+            return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
+        return elementwise(ufunc.__name__, partial(elemwise, ufunc, **kwargs), *inputs)
+
+    def astype(self, dtype: Any, **kwargs: Any) -> Any:
+        return elementwise("astype", partial(Array.astype, dtype=dtype, **kwargs), self)
+
+    def clip(self, min: Any = None, max: Any = None) -> Any:
+        return np.clip(self, min, max) if recipe_of(self) else super().clip(min, max)
+
+    def round(self, decimals: int = 0) -> Any:
+        return np.round(self, decimals=decimals)
+
+    def conj(self) -> Any:
+        return np.conj(self)
+
+    @property
+    def real(self) -> Any:
+        return np.real(self)
+
+    @property
+    def imag(self) -> Any:
+        return np.imag(self)
 
     def _resolve(self, key: Any) -> list[Any] | None:
         """The key's items, or None if Dask should deal with it, if only to raise its own error."""
         given = key if isinstance(key, tuple) else (key,)
-        if layer_of(self) is None or any(map(is_dask_collection, given)):
+        if recipe_of(self) is None or any(map(is_dask_collection, given)):
             return None
         try:
             return resolve_key(self.shape, key)
         except (IndexError, TypeError, ValueError):
             return None
 
-    def _select(self, selection: Selection, chunks: Chunks) -> Array | None:
-        layer = layer_of(self)
-        view = None if layer is None else layer.view.select(selection)
-        return None if layer is None or view is None else from_view(view, chunks, layer.annotations)
+    def _select(
+        self, selection: Selection, chunks: Callable[[], Chunks], plainly: Callable[[Array], Array]
+    ) -> Array:
+        """`plainly` takes it from a plain Dask array, whose result has these `chunks`."""
+        if (layer := layer_of(self)) is None:
+            result = narrowed(self, selection, chunks)
+        else:
+            view = layer.view.select(selection)
+            result = None if view is None else _like(layer, view, chunks())
+        if result is not None:
+            return result.copy()
+        return as_selection(plainly(recast(self, Array)), self, selection)
+
+
+def _operator(name: str) -> Callable[..., Any]:
+    own = getattr(Array, name)
+
+    def method(*operands: Any) -> Any:
+        return elementwise(name.strip("_"), own, *operands) if are_operands(operands) else own(*operands)
+
+    return method
+
+
+def _reduction(name: str) -> Callable[..., Any]:
+    own = getattr(Array, name)
+
+    def method(self: SourceArray, *args: Any, **kwargs: Any) -> Any:
+        result = answer(getattr(np, name), (self, *args), kwargs) if recipe_of(self) else None
+        return own(self, *args, **kwargs) if result is None else result
+
+    return method
+
+
+_BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()  # noqa: SIM905
+_OTHERS = "lt le gt ge eq ne neg abs invert".split()  # noqa: SIM905
+for _name in (*_BINARY, *(f"r{each}" for each in _BINARY), *_OTHERS):
+    setattr(SourceArray, f"__{_name}__", _operator(f"__{_name}__"))
+for _name in ("sum", "mean", "min", "max", "var", "std", "prod", "any", "all", "argmin", "argmax"):
+    setattr(SourceArray, _name, _reduction(_name))
+
+
+def _like(layer: ViewLayer, view: View, chunks: Chunks) -> Array:
+    return view_array(SourceArray, view, chunks, layer.annotations, late=layer.late)
+
+
+def _unpickled(*arguments: Any) -> Array:
+    array = Array(*arguments)
+    return with_recipe(array, Stored(array.dask.layers[array.name]), SourceArray)
+
+
+def _indexed(items: list[Any], array: Array) -> Array:
+    """Dask mistakes some keys that hold None, or that begin beyond an end."""
+    key = [pos.as_index(item) if isinstance(item, range) else item for item in items if item is not ...]
+    taken = array[tuple(item for item in key if item is not None)]
+    return taken[tuple(None if each is None else slice(None) for each in key if type(each) is not int)]
 
 
 def _as_scalar(blocks: Any, join: Any) -> Any:
@@ -204,86 +274,3 @@ def _as_scalar(blocks: Any, join: Any) -> Any:
 
 def _array_ranks(items: list[Any]) -> list[int]:
     return [item.ndim for item in items if isinstance(item, np.ndarray)]
-
-
-def _accepts(function: Any, args: Any, kwargs: Any) -> bool:
-    try:
-        inspect.signature(function).bind(*args, **kwargs)
-    except TypeError:
-        return False
-    return True
-
-
-def _concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array | None:
-    if axis is None or not all(layer_of(array) is not None for array in arrays):
-        return None
-    axis = normalize_axis_index(axis, arrays[0].ndim)
-    kinds = {
-        (
-            a.dtype,
-            _prototype(a) == _prototype(arrays[0]),
-            a.ndim,
-            a.shape[:axis],
-            a.shape[axis + 1 :],
-        )
-        for a in arrays
-    }
-    annotations = _layer(arrays[0]).annotations
-    if len(kinds) > 1 or any(_layer(array).annotations != annotations for array in arrays):
-        return None
-    arrays = [array for array in arrays if array.size]
-    if len(arrays) < 2:
-        return arrays[0] if arrays else None
-    labelled = (
-        (array, [-1 - n if dim == axis else dim for dim in range(array.ndim)])
-        for n, array in enumerate(arrays)
-    )
-    _, arrays = unify_chunks(*(item for pair in labelled for item in pair), warn=False)
-    along = tuple(size for array in arrays for size in array.chunks[axis])
-    chunks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[axis + 1 :])
-    view = Joined.of([_layer(array).view for array in arrays], axis)
-    return from_view(view, chunks, annotations) if view.depth <= _DEEPEST else None
-
-
-def _layer(array: Array) -> ViewLayer:
-    return array.dask.layers[array.name]
-
-
-def _prototype(array: Array) -> Prototype:
-    return next(_layer(array).view.source_views()).source.prototype
-
-
-def _stack(arrays: Sequence[Any], axis: int = 0) -> Array | None:
-    if not all(layer_of(array) is not None for array in arrays):
-        return None
-    axis = normalize_axis_index(axis, arrays[0].ndim + 1)
-    return _concatenate([array[(slice(None),) * axis + (None,)] for array in arrays], axis)
-
-
-def _broadcast_to(array: SourceArray, shape: Any) -> Array | None:
-    if not isinstance(shape, tuple) or not array.size or shape == array.shape:
-        return None
-    if np.broadcast_shapes(array.shape, shape) != shape:
-        return None
-    old = [*((None,) * (len(shape) - array.ndim)), *array.chunks]
-    chunks = tuple(c if c and sum(c) == n else (n,) for c, n in zip(old, shape, strict=True))
-    return array._select(Selection.broadcasting(array.shape, shape), chunks)
-
-
-def _nanmean(a: Any, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Array | None:
-    """What was written to the array may be of any class, such as masked, whatever Dask declares."""
-    return None if layer_of(a) is None or dtype is not None else nanmean(a, axis, keepdims)
-
-
-def _transpose(a: SourceArray, axes: Any = None) -> Array:
-    """Unlike the method, Dask's function never gives the array itself."""
-    return (a.transpose() if axes is None else a.transpose(axes)).copy()
-
-
-_FUNCTIONS: dict[Any, Any] = {
-    np.broadcast_to: _broadcast_to,
-    np.concatenate: _concatenate,
-    np.nanmean: _nanmean,
-    np.stack: _stack,
-    np.transpose: _transpose,
-}

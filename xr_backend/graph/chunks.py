@@ -20,6 +20,7 @@ from xr_backend.indexing.grid import Axis
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
 MOST_HELD = 4  # blocks' worth of reads that one task may need at once
+BATCH_BYTES = 2**25  # enough work for a task, that the scheduler's share is small
 _parse_bytes = lru_cache(maxsize=8)(parse_bytes)
 
 
@@ -57,20 +58,69 @@ def _sizes(axis: Axis, length: int) -> tuple[int, ...]:
     return tuple(np.diff(starts).tolist()) or (0,)
 
 
-@lru_cache(maxsize=64)  # the variables of a dataset mostly have the same axes
+class _Sizes:
+    """What is known of the blocks along an axis. The variables of a dataset share one tuple of
+    them, which may be too long even to hash for each."""
+
+    def __init__(self, sizes: tuple[int, ...]) -> None:
+        self.sizes = sizes
+
+    def __hash__(self) -> int:
+        return id(self.sizes)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Sizes) and other.sizes is self.sizes
+
+
+@lru_cache(maxsize=64)
+def _summary(given: _Sizes) -> tuple[Axis, int, bool]:
+    return Axis.from_sizes(given.sizes), sum(given.sizes), all(given.sizes)
+
+
+def axis_of(sizes: tuple[int, ...]) -> Axis:
+    return _summary(_Sizes(sizes))[0]
+
+
+def length_of(sizes: tuple[int, ...]) -> int:
+    return _summary(_Sizes(sizes))[1]
+
+
+def none_empty(sizes: tuple[int, ...]) -> bool:
+    return _summary(_Sizes(sizes))[2]
+
+
+def spelled(chunks: Chunks) -> str:
+    """A short text that is the same only for the same chunks of one shape."""
+    return repr([axis_of(sizes) if none_empty(sizes) else sizes for sizes in chunks])
+
+
 def snap(sizes: tuple[int, ...], chunks: Axis) -> Axis:
     """Cells of about these sizes, with each edge moved down to the edge of a stored chunk."""
-    if chunks.is_regular and all(size and not size % chunks.sizes[0] for size in set(sizes[:-1])):
-        return Axis.from_sizes(sizes)
+    cells = axis_of(sizes)
+    all_but_last = cells.sizes[: -1 if cells.first_cells[-1] == len(sizes) - 1 else None]
+    if chunks.is_regular and not any(size % chunks.sizes[0] for size in all_but_last):
+        return cells
     edges = np.cumsum(sizes)
     inner = np.unique(chunks.cells_of(edges[edges < edges[-1]])).tolist()
     return Axis.from_sizes(np.diff([0, *map(chunks.start, inner), edges[-1]]).tolist())
 
 
-@lru_cache(maxsize=64)
 def are_cells(sizes: tuple[int, ...], cells: Axis) -> bool:
     """Whether blocks of these sizes are exactly the cells."""
-    return all(sizes) and cells == Axis.from_sizes(sizes)
+    return none_empty(sizes) and cells == axis_of(sizes)
+
+
+def merged_chunks(chunks: Chunks, axes: Sequence[int], factor: int) -> Chunks:
+    """With up to `factor` blocks as one, along the last of these axes first, and evenly."""
+    merged = list(chunks)
+    for axis in reversed(axes):
+        count = len(chunks[axis])
+        if (most := min(factor, count)) > 1:
+            fewer = -(-count // most)
+            starts = np.arange(fewer) * count // fewer
+            merged[axis] = tuple(np.add.reduceat(chunks[axis], starts).tolist())
+            factor //= -(-count // fewer)
+    return tuple(merged)
 
 
 def outer_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:
@@ -83,7 +133,7 @@ def outer_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:
         elif isinstance(item, int):
             next(axes)
         elif item is not ...:
-            result.append(_along(next(axes), item))
+            result.append(sizes_along(next(axes), item))
     return tuple(result)
 
 
@@ -91,13 +141,15 @@ def point_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:
     """As `outer_chunks`, for `vindex`."""
     pairs = list(zip(chunks, (item for item in items if item is not ...), strict=True))
     pointed, arrays = zip(*(pair for pair in pairs if isinstance(pair[1], np.ndarray)), strict=True)
-    rest = (_along(sizes, item) for sizes, item in pairs if isinstance(item, range))
+    rest = (sizes_along(sizes, item) for sizes, item in pairs if isinstance(item, range))
     return (*_stand_in(pointed).vindex[arrays].chunks, *rest)
 
 
-def _along(sizes: tuple[int, ...], positions: pos.Positions) -> tuple[int, ...]:
+def sizes_along(sizes: tuple[int, ...], positions: pos.Positions) -> tuple[int, ...]:
     if not len(positions):
         return (0,)
+    if none_empty(sizes) and pos.is_all(positions, length_of(sizes)):
+        return sizes
     key = pos.as_index(positions)
     return (
         sliced_sizes(sizes, key) if isinstance(key, slice) else _stand_in((sizes,))[key].chunks[0]

@@ -1,8 +1,9 @@
-"""A Dask layer that makes its tasks when they are asked for."""
+"""Dask layers that make their tasks when they are asked for."""
 
 from __future__ import annotations
 
 import math
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from functools import cached_property
 from itertools import product
@@ -14,37 +15,27 @@ from dask.task_spec import Alias, DataNode, GraphNode, Task, TaskRef
 from dask.typing import Key
 from dask.utils import cached_cumsum
 
-from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit
+from xr_backend.graph.chunks import MOST_HELD, Chunks, block_limit, spelled
 from xr_backend.graph.names import digest
-from xr_backend.graph.optimizer import Optimizer
+from xr_backend.graph.rewrites.optimizer import Optimizer
 from xr_backend.graph.source_view import Cuts, Reads, SourceView
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.graph.views import View
 from xr_backend.read.source import Source
 
 
-class ViewLayer(Layer):
-    """The blocks of a view, and the reads that they need.
-
-    A read that two selections share is in the layers of both, under one key.
-    """
+class LazyLayer(Layer):
+    """The blocks of an array, and any other tasks that they need."""
 
     has_legacy_tasks = False
+    late = False  # whether its reads stand in for a selection of a result
 
-    def __init__(self, view: View, chunks: Chunks, annotations: Mapping[str, Any] | None) -> None:
+    def __init__(self, name: str, chunks: Chunks, annotations: Mapping[str, Any] | None) -> None:
         super().__init__(annotations)
-        self.view, self.chunks, self._limit = view, chunks, block_limit()
-        self._is_cells = isinstance(view, SourceView) and view.has_blocks(chunks)
-        if isinstance(view, SourceView) and self._is_cells:
-            self.name = view.cell_name
-        else:
-            self.name = f"select-{digest(view.token, chunks)}"
+        self.name, self.chunks = name, chunks
 
-    def graph(self) -> HighLevelGraph:
-        """This layer, over one for each of its sources."""
-        layers = source_layers(source_view.source for source_view in self.view.source_views())
-        dependencies: dict[str, set[str]] = {name: set() for name in layers}
-        return HighLevelGraph(layers | {self.name: self}, dependencies | {self.name: set(layers)})
+    @abstractmethod
+    def tasks(self, outputs: Iterable[Key]) -> dict[Key, GraphNode]: ...
 
     def is_materialized(self) -> bool:
         return "_all" in self.__dict__
@@ -55,8 +46,8 @@ class ViewLayer(Layer):
     def cull(
         self, keys: set[Key], all_hlg_keys: Collection[Key]
     ) -> tuple[Layer, Mapping[Key, set[Key]]]:
-        tasks = self._tasks(sorted(filter(self._is_output, keys)))  # type: ignore[type-var]
-        return _culled(tasks, keys, self.annotations)
+        tasks = self.tasks(sorted(filter(self._is_output, keys)))  # type: ignore[type-var]
+        return _culled(tasks, keys, self.annotations, late=self.late)
 
     def clone(
         self, keys: set[Key], seed: Hashable, bind_to: Key | None = None
@@ -65,6 +56,59 @@ class ViewLayer(Layer):
         return _cloned(
             self._all, lambda key: key in keys or key in inner, seed, bind_to, self.annotations
         )
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def __iter__(self) -> Iterator[Key]:
+        return iter(self._all)
+
+    def __getitem__(self, key: Key) -> GraphNode:
+        return self._all[key]
+
+    def __contains__(self, key: object) -> bool:
+        return self._is_output(key) or key in self._all
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in self.__dict__.items() if name != "_all"}
+
+    @cached_property
+    def _all(self) -> dict[Key, GraphNode]:
+        return self.tasks(self._outputs())
+
+    def _outputs(self) -> Iterator[Key]:
+        return product([self.name], *(range(len(sizes)) for sizes in self.chunks))
+
+    def _is_output(self, key: Any) -> bool:
+        return (
+            isinstance(key, tuple)
+            and key[:1] == (self.name,)
+            and len(key) == 1 + len(self.chunks)
+            and all(0 <= n < len(sizes) for n, sizes in zip(key[1:], self.chunks, strict=True))
+        )
+
+
+class ViewLayer(LazyLayer):
+    """The blocks of a view, and the reads that they need.
+
+    A read that two selections share is in the layers of both, under one key.
+    """
+
+    def __init__(
+        self, view: View, chunks: Chunks, annotations: Mapping[str, Any] | None, *, late: bool
+    ) -> None:
+        self.view, self.late, self._limit = view, late, block_limit()
+        self._is_cells = isinstance(view, SourceView) and view.has_blocks(chunks)
+        if isinstance(view, SourceView) and self._is_cells:
+            super().__init__(view.cell_name, chunks, annotations)
+        else:
+            super().__init__(f"select-{digest(view.token, spelled(chunks))}", chunks, annotations)
+
+    def graph(self) -> HighLevelGraph:
+        """This layer, over one for each of its sources."""
+        layers = source_layers(source_view.source for source_view in self.view.source_views())
+        dependencies: dict[str, set[str]] = {name: set() for name in layers}
+        return HighLevelGraph(layers | {self.name: self}, dependencies | {self.name: set(layers)})
 
     def __len__(self) -> int:
         return math.prod(map(len, self.chunks)) if self._is_cells else len(self._all)
@@ -80,30 +124,12 @@ class ViewLayer(Layer):
     def __contains__(self, key: object) -> bool:
         return self._is_output(key) or (not self._is_cells and key in self._all)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in self.__dict__.items() if name != "_all"}
-
     def box(self, key: Any) -> list[range]:
         """The positions of an output block along each dim."""
         edges = (cached_cumsum(sizes, initial_zero=True) for sizes in self.chunks)
         return [range(along[n], along[n + 1]) for along, n in zip(edges, key[1:], strict=True)]
 
-    @cached_property
-    def _all(self) -> dict[Key, GraphNode]:
-        return self._tasks(self._outputs())
-
-    def _outputs(self) -> Iterator[Key]:
-        return product([self.name], *(range(len(sizes)) for sizes in self.chunks))
-
-    def _is_output(self, key: Any) -> bool:
-        return (
-            isinstance(key, tuple)
-            and key[:1] == (self.name,)
-            and len(key) == 1 + len(self.chunks)
-            and all(0 <= n < len(sizes) for n, sizes in zip(key[1:], self.chunks, strict=True))
-        )
-
-    def _tasks(self, outputs: Iterable[Key]) -> dict[Key, GraphNode]:
+    def tasks(self, outputs: Iterable[Key]) -> dict[Key, GraphNode]:
         tasks: dict[Key, GraphNode] = {}
         reads: Reads = {}
         cuts: Cuts = {}
@@ -156,13 +182,21 @@ class TaskLayer(MaterializedLayer):
 
 
 def _culled(
-    tasks: dict[Key, GraphNode], keys: set[Key], annotations: Mapping[str, Any] | None
+    tasks: dict[Key, GraphNode],
+    keys: set[Key],
+    annotations: Mapping[str, Any] | None,
+    *,
+    late: bool = False,
 ) -> tuple[Layer, Mapping[Key, set[Key]]]:
-    dependencies = {key: set(task.dependencies) for key, task in tasks.items()}
+    """It names only the keys that it needs from other layers, which Dask adds to `keys`."""
+    dependencies = {
+        key: {other for other in task.dependencies if other not in tasks}
+        for key, task in tasks.items()
+    }
     if tasks:
         optimizer = Optimizer.of(keys)
         dependencies[next(iter(tasks))].add(optimizer)
-        optimizer.add(tasks, keys)
+        optimizer.add(tasks, keys, late=late)
     return TaskLayer(tasks, annotations), dependencies
 
 

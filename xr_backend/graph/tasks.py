@@ -37,7 +37,7 @@ class UnfusedTask(Task):
 
 
 class ReadTask(UnfusedTask):
-    """Runs a `Read`. Its first argument refers to the source."""
+    """Runs a `Read`. Its first argument refers to the source, and `chunks` to any fetch."""
 
     __slots__ = ()
 
@@ -62,10 +62,8 @@ class Read:
     def shape(self) -> tuple[int, ...]:
         return tuple(segment.length for segment in self.segments)
 
-    def __call__(self, source: Source, chunks: StoredChunks | None = None) -> Any:
-        if chunks is not None:
-            source = replace(source, array=Prefetched.of(source.array, chunks))
-        block = read_block(source, self.selection, task_width(self.task_count))
+    def __call__(self, source: Source, *, chunks: StoredChunks | None = None) -> Any:
+        block = read_block(with_chunks(source, chunks), self.selection, task_width(self.task_count))
         if source.dtype.kind == "M" and block.dtype != source.dtype:
             with source.array.location():  # joined to the other blocks, they would wrap around
                 raise UnsupportedError(
@@ -76,6 +74,17 @@ class Read:
 
     def __dask_tokenize__(self) -> object:
         return "read", [segment.name for segment in self.segments]
+
+
+def plain_read(task: Any) -> Read | None:
+    """The task's `Read`, if it is one that gives a block and has no fetch yet."""
+    if isinstance(task, ReadTask) and type(task.func) is Read and not task.kwargs:
+        return task.func
+    return None
+
+
+def with_chunks(source: Source, chunks: StoredChunks | None) -> Source:
+    return source if chunks is None else replace(source, array=Prefetched.of(source.array, chunks))
 
 
 def task_width(task_count: int) -> int:

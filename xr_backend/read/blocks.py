@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,10 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.memory.prototype import NUMPY, Order
+from xr_backend.read.cuda.place import rule_of
 from xr_backend.read.host.read import read_into_host, read_on_host
 from xr_backend.read.source import Source
+from xr_backend.read.transform import Transform
 from xr_backend.runtime.threads import CORES
 
 
@@ -45,6 +48,19 @@ def read_block(
     elif selection.size:
         out[...] = prototype.from_host(read_on_host(source, selection, width))
     return out
+
+
+def packed(source: Source) -> tuple[Source, Transform]:
+    """The source's values as they are stored, and what a kernel must still do to them.
+
+    Where no kernel could, they are its own values, and nothing is left to do.
+    """
+    transform = source.transform
+    if transform.unpacks and not transform.steps and source.blank is None:
+        stored = source.array.meta.dtype
+        if source.prototype == NUMPY or rule_of(transform, stored) is not None:
+            return replace(source, transform=Transform.identity(stored)), transform
+    return source, Transform.identity(source.dtype)
 
 
 def _can_be_filled(source: Source) -> bool:

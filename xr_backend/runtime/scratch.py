@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import mmap
 import threading
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakValueDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -41,6 +42,19 @@ class Scratch(threading.local):
             return np.empty(shape, dtype)
         self.start_over()
         return np.ndarray(shape, dtype, self.allocate(math.prod(shape) * dtype.itemsize))
+
+
+class PassingScratch(Scratch):
+    """For tasks, which all hold the same one. Its memory is freed with the last of them."""
+
+    _alive: ClassVar[WeakValueDictionary[None, PassingScratch]] = WeakValueDictionary()
+
+    @classmethod
+    def shared(cls) -> PassingScratch:
+        return cls._alive.setdefault(None, cls())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PassingScratch.shared, ()
 
 
 def fresh(shape: tuple[int, ...], dtype: np.dtype) -> NDArray[Any]:

@@ -13,7 +13,7 @@ from xr_backend.compat import dask_graphs
 from xr_backend.compat.xarray_engines import was_just_opened, wrapped_array
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import unwrapped
-from xr_backend.graph.array import layer_of
+from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.graph.source_view import SourceView
 from xr_backend.read.source import Source
 from xr_backend.runtime.options import Options

@@ -16,8 +16,8 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from xr_backend.graph.tasks import Gather, Read, ReadTask
-from xr_backend.graph.unshared import Tasks, read_key, read_taking, references
+from xr_backend.graph.tasks import Gather, Read, ReadTask, plain_read
+from xr_backend.graph.rewrites.unshared import Tasks, read_key, read_taking, references
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.read.parts import Parting, decoded_bytes
@@ -43,7 +43,7 @@ def narrow_shared(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, S
             taken[key].append(some)
     narrow = {}
     for key, wide in {task.key: task for task in tasks if isinstance(task, ReadTask)}.items():
-        alone = len(wide.args) == 1 and wide.args[0].key in sources and key not in needed
+        alone = plain_read(wide) and wide.args[0].key in sources and key not in needed
         if alone and len(taken[key]) == uses[key] > 0:
             narrow[key] = _narrowed(wide, taken[key], sources[wide.args[0].key])
     found = {key: each for key, each in narrow.items() if each is not None}

@@ -19,7 +19,7 @@ from dask.typing import Key
 from xr_backend.graph.chunks import block_limit
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.segments import Points
-from xr_backend.graph.tasks import Gather, Read, ReadTask
+from xr_backend.graph.tasks import Gather, Read, ReadTask, plain_read
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.read.plan import Plan
@@ -30,7 +30,7 @@ Tasks = dict[Key, GraphNode]
 
 def narrow_unshared(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Source]) -> None:
     """Rewrite the layers, which hold every use of their reads but for those that are `needed`."""
-    users = {k: task for layer in layers for k, task in layer.items() if type(task) is not ReadTask}
+    users = {k: task for layer in layers for k, task in layer.items() if not plain_read(task)}
     uses = Counter(key for task in users.values() for key in references(task))
     unshared = {key for key, count in uses.items() if count == 1} - needed
     for layer in layers if unshared else ():
@@ -103,7 +103,7 @@ class _Narrowing:
 
     def _unshared_read(self, key: Key) -> ReadTask | None:
         task = self.layer.get(key)
-        if key not in self.unshared or not isinstance(task, ReadTask) or len(task.args) > 1:
+        if key not in self.unshared or not isinstance(task, ReadTask) or not plain_read(task):
             return None
         return task if task.args[0].key in self.sources else None
 

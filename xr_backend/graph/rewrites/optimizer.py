@@ -1,4 +1,4 @@
-"""Improving a graph's reads when Dask culls it, which is when all of their uses are known.
+"""Collecting a graph's reads as Dask culls it, and rewriting them.
 
 The graph is right without this. Each key keeps its value, and each new task has a new key.
 """
@@ -11,10 +11,12 @@ from typing import Any
 from dask.task_spec import DataNode, GraphNode
 from dask.typing import Key
 
-from xr_backend.graph.fetches import FetchCount, add_fetches
-from xr_backend.graph.shared import narrow_shared
+from xr_backend.graph.rewrites.fetches import FetchCount, add_fetches
+from xr_backend.graph.rewrites.folded import fold_reads
+from xr_backend.graph.rewrites.overlaps import share_overlaps
+from xr_backend.graph.rewrites.shared import narrow_shared
 from xr_backend.graph.tasks import ReadTask
-from xr_backend.graph.unshared import narrow_unshared
+from xr_backend.graph.rewrites.unshared import narrow_unshared
 from xr_backend.read.source import Source
 
 
@@ -28,6 +30,7 @@ class Optimizer(str):
 
     def __init__(self, _: str) -> None:
         self._layers: list[dict[Key, GraphNode]] = []
+        self._late: list[dict[Key, GraphNode]] = []
         self._needed: set[Key] = set()  # by layers of any kind
         self._awaited: set[Key] = set()  # sources
         self._sources: dict[Key, Source] = {}
@@ -38,10 +41,11 @@ class Optimizer(str):
         """The one that is among the keys, or else a new one, which the caller must add to them."""
         return next((key for key in keys if isinstance(key, cls)), None) or cls("xr_backend-reads")
 
-    def add(self, tasks: dict[Key, GraphNode], keys: Collection[Key]) -> None:
+    def add(self, tasks: dict[Key, GraphNode], keys: Collection[Key], *, late: bool) -> None:
         """A culled layer's tasks, to be changed in place, and the keys that it was culled to."""
         if sources := {task.args[0].key for task in tasks.values() if isinstance(task, ReadTask)}:
             self._layers.append(tasks)
+            self._late += [tasks] * late
             self._needed.update(key for key in tasks if key in keys)
             self._awaited |= sources
         for key in [key for key in tasks if key in self._awaited]:
@@ -51,5 +55,7 @@ class Optimizer(str):
         if self._layers and not self._awaited:
             narrow_unshared(self._layers, self._needed, self._sources)
             narrow_shared(self._layers, self._needed, self._sources)
+            share_overlaps(self._layers, self._late, self._sources)
+            fold_reads(self._layers, self._needed, self._sources)
             tasks |= add_fetches(self._layers, self._sources, self._fetches)
-            self._layers, self._needed, self._sources = [], set(), {}
+            self._layers, self._late, self._needed, self._sources = [], [], set(), {}

@@ -50,11 +50,11 @@ def add_fetches(
     fetches: dict[Key, GraphNode] = {}
     for layer in layers if sources else ():
         for key, task in list(layer.items()):
-            if isinstance(task, ReadTask) and len(task.args) == 1 and task.args[0].key in sources:
+            if isinstance(task, ReadTask) and not task.kwargs and task.args[0].key in sources:
                 if key not in fetches:
                     fetches[key] = _fetch_task(task, sources[task.args[0].key], count)
                 fetch = layer[fetches[key].key] = fetches[key]
-                layer[key] = ReadTask(key, task.func, *task.args, fetch.ref())
+                layer[key] = ReadTask(key, task.func, *task.args, chunks=fetch.ref())
     count.total += len(fetches)
     return {_READ_AHEAD: _NewReadAhead(_READ_AHEAD, None)} if fetches else {}
 
@@ -69,7 +69,7 @@ def _fetch_task(task: ReadTask, source: Source, count: FetchCount) -> GraphNode:
     assert isinstance(task.func, Read)
     key = f"fetch-{label(source.array.path)}-{digest(task.key)}"
     fetch = Fetch(key, task.func, count)
-    return UnfusedTask(key, fetch, *task.args, TaskRef(_READ_AHEAD), _data_producer=True)
+    return UnfusedTask(key, fetch, task.args[0], TaskRef(_READ_AHEAD), _data_producer=True)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,1 @@
+"""How an array was computed, kept so that it can be computed again from less."""

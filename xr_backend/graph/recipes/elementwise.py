@@ -1,0 +1,66 @@
+"""Dask's element-wise functions, with results that remember how they were made."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import numpy as np
+from dask.array.core import Array, asanyarray
+
+from xr_backend.compat.dask_arrays import recast
+from xr_backend.graph.recipes.base import Constant, Cooked, recipe_of, with_recipe
+from xr_backend.graph.recipes.steps import Elementwise
+from xr_backend.memory.cuda import is_on_device
+
+
+def are_operands(arguments: Iterable[Any]) -> bool:
+    """Whether each is an array or a scalar that has no say of its own in what Dask does."""
+    return all(
+        each is None
+        or type(each) in (Array, np.ndarray, bool, int, float, complex)
+        or isinstance(each, Cooked | np.generic)
+        or is_on_device(each)
+        for each in arguments
+    )
+
+
+def elementwise(name: str, call: Callable[..., Any], *given: Any) -> Any:
+    """`call(*given)`, which is the NumPy function or the operator of this name."""
+    kind = kind_of(given)
+    arguments = [as_operand(each, kind) for each in given]
+    result = call(*arguments)
+    for each, argument in zip(given, arguments, strict=True):
+        if result is argument:
+            return each
+    if not can_remember(result, arguments):
+        return result
+    return with_recipe(result, Elementwise(name, arguments, partial(elementwise, name, call)), kind)
+
+
+def kind_of(arguments: Iterable[Any]) -> type:
+    return next((type(each) for each in arguments if isinstance(each, Cooked)), Array)
+
+
+def as_operand(argument: Any, kind: type) -> Any:
+    """Values in memory are copied, as Dask would copy them, so a later write changes nothing."""
+    if isinstance(argument, Array):
+        return argument if type(argument) is kind else recast(argument, kind)
+    if isinstance(argument, np.ndarray) and not argument.ndim:
+        return argument.copy()
+    if isinstance(argument, np.ndarray) or is_on_device(argument):
+        array = asanyarray(argument)
+        return array if kind is Array else with_recipe(array, Constant(), kind)
+    return argument
+
+
+def can_remember(result: Any, operands: Iterable[Any]) -> bool:
+    """One value of an object or a string array is no array, so Dask could not go on from it."""
+    arrays = [each for each in operands if isinstance(each, Array)]
+    return (
+        isinstance(result, Array)
+        and result.size > 0
+        and any(map(recipe_of, arrays))
+        and all(each.dtype.kind not in "OSUTV" and each.size > 0 for each in (result, *arrays))
+    )

@@ -1,0 +1,210 @@
+"""Computing a selection of a result from selections of its operands, where that reads less."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import cache
+from typing import Any
+
+import dask
+import numpy as np
+from dask.array.core import Array
+
+from xr_backend.graph.chunks import BATCH_BYTES, Chunks, axis_of, block_limit, merged_chunks, sizes_along
+from xr_backend.graph.costs import cells_touched, decoded_items
+from xr_backend.graph.names import digest
+from xr_backend.graph.recipes.base import Join, Part, Recipe, Wanted, heft_of, is_known, recipe_of
+from xr_backend.graph.recipes.selected import Selected, by_dask
+from xr_backend.graph.recipes.stored import Stored, view_array
+from xr_backend.graph.views import View
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.factors import factored
+from xr_backend.indexing.positions import Positions
+from xr_backend.indexing.selection import Selection
+
+_LESS = 3 / 4  # of what some variable would read, that counts as clearly less
+_MOST_COPIES = 16  # of each step, on average. A stencil in a loop would ask for ever more.
+
+
+def narrowed(array: Array, selection: Selection, chunks: Callable[[], Chunks]) -> Array | None:
+    """The selection, computed from narrower reads. None if they would not be clearly less.
+
+    Dask then selects from the result's blocks, which all its selections share, as a groupby needs.
+    """
+    if not selection.size:
+        return None
+    walk = _Walk()
+    if not walk.reads_less(array, selection):
+        return None
+    return walk.build(Part(array, selection, chunks()))
+
+
+def batched(array: Any, axes: Sequence[int] | None = None, size: int = BATCH_BYTES) -> Any:
+    """The same values, with blocks joined along these axes until each is about `size` of work."""
+    if not is_known(array) or not array.size:
+        return array
+    factor = min(size, block_limit()) // max(1, heft_of(array))
+    chunks = merged_chunks(array.chunks, range(array.ndim) if axes is None else axes, factor)
+    if array.npartitions < 4 * math.prod(map(len, chunks)):
+        return array
+    return rebuilt(array, Selection.whole(array.shape), chunks)
+
+
+def rebuilt(array: Array, selection: Selection, chunks: Wanted) -> Array:
+    """The selection in blocks of these sizes, from its operands in such blocks if it can be."""
+    walk = _Walk()
+    if walk.leaves(array, selection, widen=False) is None:
+        return by_dask(array, selection, chunks)
+    return walk.build(Part(array, selection, chunks))
+
+
+class _Walk:
+    """Goes down through recipes, and takes each selection of each step once."""
+
+    def __init__(self) -> None:
+        self._built: dict[Hashable, Array] = {}
+        self._token = cache(lambda selection: digest(selection.shape, selection.indexes))
+        self._factored = cache(_factored)
+
+    def reads_less(self, array: Array, selection: Selection) -> bool:
+        base, whole = array, selection
+        if isinstance(recipe := recipe_of(array), Selected):
+            base, whole = recipe.operands[0], recipe.selection.then(selection)
+        if recipe_of(base) is None or self._factored(whole, ())[0].size > _LESS * base.size:
+            return False
+        narrow = self.leaves(array, selection, widen=False)
+        wide = self.leaves(array, selection, widen=True) if narrow else None
+        if not narrow or not wide:
+            return False
+        if wide.keys() - narrow.keys():
+            return True
+        return any(
+            _cost(leaf, narrow[leaf], parts) <= _LESS * _cost(leaf, wide[leaf], parts)
+            for parts in (False, True)
+            for leaf in narrow.keys() & wide.keys()
+        )
+
+    def leaves(
+        self, array: Array, selection: Selection, *, widen: bool
+    ) -> dict[Stored, list[Selection]] | None:
+        """What is taken of each view; with `widen`, where each step makes whole blocks, as in
+        Dask. None if the steps would be made too often."""
+        found: dict[Stored, list[Selection]] = defaultdict(list)
+        seen: set[Hashable] = set()
+        steps: set[Recipe] = set()
+        todo = [(array, selection)]
+        while todo:
+            array, selection = todo.pop()
+            if (recipe := recipe_of(array)) is None:
+                continue
+            if widen:
+                selection = _widened(selection, array)
+            if (key := (recipe, self._token(selection))) in seen:
+                continue
+            seen.add(key)
+            steps.add(recipe)
+            if len(seen) > _MOST_COPIES * (len(steps) + 8):
+                return None
+            if isinstance(recipe, Stored):
+                found[recipe].append(selection)
+            elif recipe.operands:
+                parts, _ = self._step(recipe, selection, (None,) * len(selection.shape))
+                todo += [part[:2] for part in parts]
+        return found
+
+    def build(self, part: Part) -> Array:
+        array, selection, chunks = part
+        same = (new in (None, old) for new, old in zip(chunks, array.chunks, strict=False))
+        if selection.is_whole(array.shape) and all(same):
+            return array
+        if (recipe := recipe_of(array)) is None or not (recipe.operands or isinstance(recipe, Stored)):
+            return by_dask(*part)
+        if (key := (recipe, self._token(selection), chunks)) not in self._built:
+            if isinstance(recipe, Stored):
+                result = _stored(recipe, part)
+            else:
+                parts, join = self._step(recipe, selection, chunks)
+                operands = [*map(self.build, parts)]
+                with dask.annotate(**recipe.annotations):
+                    result = join(*operands)
+            self._built[key] = result
+        return self._built[key]
+
+    def _step(self, recipe: Recipe, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
+        if isinstance(recipe, Selected):
+            return [Part(recipe.operands[0], recipe.selection.then(selection), chunks)], _itself
+        wanted = [_hull(selection.indexes[axis].positions) for axis in recipe.core]
+        covered = tuple(zip(recipe.core, recipe.cover(wanted), strict=True))
+        first, rest = self._factored(selection, covered)
+        core = {first.indexes[axis].dims[0] for axis in recipe.core}
+        sizes = (
+            chunks[dims[0]] if dim not in core and pos.is_all(places, first.shape[dim]) else None
+            for dim, (dims, places) in enumerate(rest.indexes)
+        )
+        parts, join = recipe.parts(first, tuple(sizes))
+        return parts, lambda *operands: by_dask(join(*operands), rest, chunks)
+
+
+def _itself(array: Array) -> Array:
+    return array
+
+
+def _factored(
+    selection: Selection, covered: tuple[tuple[int, range], ...]
+) -> tuple[Selection, Selection]:
+    """The first is the selection itself if it can be, so that what is known of it is found."""
+    first, rest = factored(selection, dict(covered))
+    return selection if not covered and rest.is_whole(first.shape) else first, rest
+
+
+def _hull(positions: Positions) -> range:
+    ends = (positions[0], positions[-1]) if isinstance(positions, range) else positions
+    return range(int(np.min(ends)), int(np.max(ends)) + 1)
+
+
+def _stored(recipe: Stored, part: Part) -> Array:
+    array, selection, chunks = part
+    layer = recipe.layer
+    if (view := _view(recipe, selection)) is None:
+        return by_dask(*part)
+    sizes = (each or _natural(array.chunks, selection, dim) for dim, each in enumerate(chunks))
+    late = layer.late or math.prod(selection.flat_shape) < array.size
+    return view_array(type(array), view, tuple(sizes), layer.annotations, late=late)
+
+
+def _view(recipe: Stored, selection: Selection) -> View | None:
+    view = recipe.layer.view
+    return view if selection.is_whole(view.shape) else view.select(selection)
+
+
+def _cost(recipe: Stored, selections: Sequence[Selection], in_parts: bool) -> int:
+    """That of the dearest. Where they overlap, they come to share their reads."""
+    views = (_view(recipe, each) or recipe.layer.view for each in selections)
+    return max(decoded_items(view, in_parts=in_parts) for view in views)
+
+
+def _natural(chunks: Chunks, selection: Selection, dim: int) -> tuple[int, ...]:
+    """Sizes along a dim of the selection that are like those of the array's blocks."""
+    along = [(n, index) for n, index in enumerate(selection.indexes) if dim in index.dims]
+    if len(along) == 1 and isinstance(positions := along[0][1].positions, range):
+        return sizes_along(chunks[along[0][0]], positions)
+    length = selection.shape[dim]
+    size = min(length, math.prod(max(chunks[n]) for n, _ in along)) if along else length
+    return (size,) * (length // size) + (length % size,) * bool(length % size)
+
+
+def _widened(selection: Selection, array: Array) -> Selection:
+    """All of the blocks that it touches."""
+    along: list[Positions] = []
+    for (_, positions), sizes, length in zip(selection.indexes, array.chunks, array.shape, strict=True):
+        grid = axis_of(sizes)
+        blocks = cells_touched(positions, grid)
+        if isinstance(blocks, range) and blocks.step == 1:
+            along.append(range(grid.start(blocks[0]), min(grid.start(blocks.stop), length)))
+        else:
+            starts = map(grid.start, blocks := pos.as_array(blocks).tolist())
+            stops = (min(grid.start(block + 1), length) for block in blocks)
+            along.append(np.concatenate([*map(np.arange, starts, stops)]))
+    return Selection.outer(along)

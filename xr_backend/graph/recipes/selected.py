@@ -1,0 +1,75 @@
+"""A selection that Dask makes of whole blocks, and the recipe that remembers it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from dask.array.core import Array
+
+from xr_backend.compat.dask_arrays import recast
+from xr_backend.graph.recipes.base import Recipe, Wanted, recipe_of, with_recipe
+from xr_backend.indexing import positions as pos
+from xr_backend.indexing.selection import Group, Selection
+
+
+class Selected(Recipe):
+    """Also a transposition, a broadcast or a change of chunks. Its operand is never another."""
+
+    def __init__(self, operand: Array, selection: Selection) -> None:
+        if isinstance(earlier := recipe_of(operand), Selected):
+            operand, selection = earlier.operands[0], earlier.selection.then(selection)
+        super().__init__([operand])
+        self.selection: Selection = selection
+
+
+def as_selection(result: Array, operand: Array, selection: Selection) -> Array:
+    """Dask's `result`, which now remembers that it is this selection of the operand."""
+    if result is operand or recipe_of(operand) is None or not selection.size:
+        return result
+    return with_recipe(result, Selected(operand, selection), type(operand))
+
+
+def by_dask(array: Array, selection: Selection, chunks: Wanted) -> Array:
+    result = recast(array, Array)
+    if not selection.is_whole(array.shape):
+        result = _arranged(_flat(result, selection.groups), selection)
+    sizes = tuple(new or old for new, old in zip(chunks, result.chunks, strict=True))
+    if sizes != result.chunks:
+        result = result.rechunk(sizes)
+    return array if result.name == array.name else as_selection(result, array, selection)
+
+
+def _flat(array: Array, groups: Sequence[Group]) -> Array:
+    """With an axis for each group that has dims, in their order."""
+    key: list[Any] = [slice(None)] * array.ndim
+    listed = []
+    for group in groups:
+        if not group.dims:
+            key[group.axes[0]] = int(group.positions[0][0])
+        elif len(group.axes) == 1 and isinstance(group.positions[0], range):
+            key[group.axes[0]] = pos.as_index(group.positions[0])
+        else:
+            listed.append(group)
+    array = array[tuple(key)]
+    axes = [axis for axis, item in enumerate(key) if isinstance(item, slice)]
+    for group in listed:
+        points = dict(zip(group.axes, group.positions, strict=True))
+        index = tuple(points.get(axis, slice(None)) for axis in axes)
+        if len(points) == 1:
+            array = array[index]
+        else:
+            array = array.vindex[index]
+            axes = [group.axes[0], *(axis for axis in axes if axis not in points)]
+    return array.transpose(np.argsort(axes).tolist()) if axes else array
+
+
+def _arranged(flat: Array, selection: Selection) -> Array:
+    dims, shape = selection.flat_dims, selection.shape
+    if len(dims) > flat.ndim:
+        flat = flat.reshape([shape[dim] for dim in dims])
+    if dims:
+        flat = flat.transpose(np.argsort(dims).tolist())
+    flat = flat[tuple(slice(None) if dim in dims else None for dim in range(len(shape)))]
+    return flat if flat.shape == shape else np.broadcast_to(flat, shape)
