@@ -14,12 +14,10 @@ from xarray import DataArray, Dataset, DataTree, Variable
 from xr_backend.compat.xarray_indexing import innermost
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import LazyArray
-from xr_backend.graph.survey import Survey
+from xr_backend.graph.survey import FAR, Survey
 from xr_backend.indexing.keys import outer_selection
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.source import Source
-
-_FAR = 4  # decoding this many times what is wanted is worth advice
 
 
 @dataclass(frozen=True)
@@ -103,15 +101,20 @@ def _arrays(obj: Any) -> Iterator[Any]:
 def _advice(survey: Survey) -> Iterator[str]:
     for use in survey.uses.values():
         array = use.source.array
-        if use.selected >= _FAR * use.wanted > 0:
+        if use.stopped_by:
+            steps = " and ".join(map(repr, sorted(use.stopped_by)))
+            yield (
+                f"{array.path!r}: a selection does not pass {steps}, so whole blocks are read. "
+                "Select before that step."
+            )
+        elif use.by_xarray and use.selected >= FAR * use.wanted > 0:
             yield (
                 f"{array.path!r}: {use.selected / use.wanted:,.0f} times as much is read as is "
-                "used. Select before any arithmetic: only a selection that comes first narrows "
-                "the read."
+                "used. Open with chunks={}, or select before any arithmetic."
             )
-        elif use.decoded >= _FAR * use.selected > 0:
+        elif use.decoded >= FAR * use.wanted > 0:
             yield (
                 f"{array.path!r}: its chunks of {array.meta.encoding['chunks']} hold "
-                f"{use.decoded / use.selected:,.0f} times what is selected. If this selection is "
+                f"{use.decoded / use.wanted:,.0f} times what is selected. If this selection is "
                 "typical, store chunks that are shaped more like it (xr-backend convert --chunks)."
             )

@@ -9,7 +9,9 @@ https://github.com/dask/dask/blob/main/dask/array/core.py
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from operator import getitem
 from typing import Any
 
 from dask.array.core import Array
@@ -106,6 +108,21 @@ def values_needed(graph: HighLevelGraph, outputs: set[Any]) -> dict[str, float]:
             passes = elementwise or name.startswith(_SELECTING)
             needed[parent] += min(needed[name], _size(layer)) if passes else math.inf
     return needed
+
+
+def values_made(graph: HighLevelGraph, keys: Iterable[Any]) -> Counter[str]:
+    """How many values the blocks with these keys hold, for each layer that is an array's."""
+    made: Counter[str] = Counter()
+    for name, *index in (key for key in keys if isinstance(key, tuple)):
+        notes = getattr(graph.layers.get(name), "collection_annotations", None) or {}
+        if len(chunks := notes.get("chunks", ())) == len(index) > 0:
+            made[name] += math.prod(map(getitem, chunks, index))
+    return made
+
+
+def has_recipe(layer: Layer) -> bool:
+    """Whether `mark_layer` has marked it."""
+    return (layer.collection_annotations or {}).get("type", "").startswith("xr_backend.")
 
 
 def _size(layer: Layer) -> float:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, cast
 
@@ -14,16 +14,21 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, Task
 from dask.typing import Key
+from dask.utils import key_split
 
 from xr_backend.compat.dask_expressions import as_layers, is_dask_array
-from xr_backend.compat.dask_graphs import values_needed
+from xr_backend.compat.dask_graphs import has_recipe, values_made, values_needed
 from xr_backend.compat.dask_tasks import needed_tasks, slices_taken
+from xr_backend.graph.fold_layer import FoldLayer
 from xr_backend.graph.layer import ViewLayer, source_key
+from xr_backend.graph.recipes.narrowing import batched
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.parts import decoded_bytes
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
+
+FAR = 4  # making this many times what is wanted is worth advice
 
 Tasks: TypeAlias = Mapping[Key, GraphNode]
 Slice: TypeAlias = tuple[Any, Source, Selection]  # a task's key, and what it reads
@@ -49,6 +54,8 @@ class Use:
     decoded: int = 0
     selected: int = 0  # in the blocks that are made of those chunks
     wanted: int = 0  # of those, what is left after selections that come later
+    stopped_by: set[str] = field(default_factory=set)  # the steps that those did not pass
+    by_xarray: bool = False  # whether xarray made some of its Dask arrays
 
     @property
     def itemsize(self) -> int:
@@ -86,12 +93,13 @@ class Survey:
         """Dask collections that are computed together."""
         if not collections:
             return
-        collections = [as_layers(each) if is_dask_array(each) else each for each in collections]
+        collections = [batched(as_layers(x)) if is_dask_array(x) else x for x in collections]
         graph, keys, tasks = _merged(collections)
         self.tasks += len(tasks)
         needed = values_needed(graph, {key[0] for key in keys if isinstance(key, tuple)})
         self._add_reads(tasks)
         self._add_views(graph, tasks, needed)
+        self._add_stops(graph, tasks, needed)
         if slices := list(_stored_slices(tasks, locate)):
             # Dask merges a slice of a block into the slice that makes the block.
             *_, optimized = _merged(dask.optimize(*collections))
@@ -109,20 +117,36 @@ class Survey:
                 self._use(source).add_reduction(*reduce.cost(source, *others))
 
     def _add_views(self, graph: HighLevelGraph, tasks: Tasks, needed: Mapping[str, float]) -> None:
-        views = {
-            name: layer for name, layer in graph.layers.items() if isinstance(layer, ViewLayer)
-        }
-        selected: Counter[str] = Counter()
+        views: dict[str, ViewLayer] = {}
+        blocks: dict[str, set[Key]] = defaultdict(set)
+        folded: set[str] = set()  # all of whose values are wanted
         for key in tasks:
-            if isinstance(key, tuple) and key[0] in views:
-                selected[key[0]] += math.prod(map(len, views[key[0]].box(key)))
-        for name, size in selected.items():
-            source_views = list(views[name].view.source_views())
+            layer = graph.layers.get(key[0]) if isinstance(key, tuple) else None
+            if isinstance(layer, ViewLayer):
+                views[layer.name] = layer
+                blocks[layer.name].add(key)
+            elif isinstance(layer, FoldLayer) and layer.view is not None:
+                views[layer.view.name] = layer.view
+                blocks[layer.view.name].update(layer.blocks(key))
+                folded.add(layer.view.name)
+        for name, layer in views.items():
+            size = sum(math.prod(map(len, layer.box(key))) for key in blocks[name])
+            wanted = size if name in folded else int(min(size, needed[name]))
+            source_views = list(layer.view.source_views())
             whole = sum(source_view.selection.size for source_view in source_views) or 1
             for source_view in source_views:
                 if (use := self.uses.get(source_key(source_view.source))) is not None:
                     use.selected += size * source_view.selection.size // whole
-                    use.wanted += int(min(size, needed[name])) * source_view.selection.size // whole
+                    use.wanted += wanted * source_view.selection.size // whole
+
+    def _add_stops(self, graph: HighLevelGraph, tasks: Tasks, needed: Mapping[str, float]) -> None:
+        """Under each plain array of which far more is made than used, find where recipes ended."""
+        ours = {name for name, layer in graph.layers.items() if has_recipe(layer)}
+        made = values_made(graph, tasks)
+        wasted = [name for name in made.keys() - ours if made[name] >= FAR * needed[name]]
+        for name in _under(graph, wasted, ours) - ours:
+            for source in _under(graph, graph.dependencies[name] & ours, set()) & self.uses.keys():
+                self.uses[source].stopped_by.add(key_split(name))
 
     def _add_slices(
         self, asked: Iterable[Slice], read: Iterable[Slice], needed: Mapping[str, float]
@@ -130,6 +154,7 @@ class Survey:
         for _, source, part in read:
             self._use(source).add_read(part)
             self._use(source).selected += part.size
+            self._use(source).by_xarray = True
         sizes: Counter[tuple[str, Source]] = Counter()
         for key, source, part in asked:
             sizes[key[0], source] += part.size
@@ -146,6 +171,16 @@ def _merged(collections: Sequence[Any]) -> tuple[HighLevelGraph, set[Key], Tasks
     graph = HighLevelGraph.from_collections("survey", {}, collections)
     keys = {key for each in collections for key in flatten(each.__dask_keys__())}
     return graph, keys, needed_tasks(graph.cull(keys).to_dict(), keys)
+
+
+def _under(graph: HighLevelGraph, names: Iterable[str], ends: Set[str]) -> set[str]:
+    """These layers and those that they depend on, without going below the `ends`."""
+    found = set(todo := list(names))
+    while todo:
+        if (name := todo.pop()) not in ends:
+            todo += graph.dependencies[name] - found
+            found |= graph.dependencies[name]
+    return found
 
 
 def _stored_slices(tasks: Tasks, locate: Locate) -> Iterator[Slice]:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import dask
 import numpy as np
 from dask.array.core import Array
+from dask.array.utils import meta_from_array
 from dask.highlevelgraph import HighLevelGraph
 from numpy.typing import NDArray
 
@@ -119,7 +120,7 @@ def folded(
     shape = tuple(values.shape[axis] for axis in reduction.kept)
     shape += (sum(groups.sizes),) if groups else ()
     with device_of(like := meta_of(values)):
-        meta = np.zeros_like(like, how.conclusion.dtype, shape=(0,) * len(shape))
+        meta = meta_from_array(like, len(shape), how.conclusion.dtype)
     return new_array(graph, layer.name, layer.chunks, shape, meta), heft_of(values)
 
 

@@ -170,8 +170,7 @@ def _stored(recipe: Stored, part: Part) -> Array:
     if (view := _view(recipe, selection)) is None:
         return by_dask(*part)
     sizes = (each or _natural(array.chunks, selection, dim) for dim, each in enumerate(chunks))
-    late = layer.late or math.prod(selection.flat_shape) < array.size
-    return view_array(type(array), view, tuple(sizes), layer.annotations, late=late)
+    return view_array(type(array), view, tuple(sizes), layer.annotations, late=True)
 
 
 def _view(recipe: Stored, selection: Selection) -> View | None:

@@ -14,13 +14,14 @@ import numpy as np
 from dask.array.core import Array
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from xr_backend.compat.dask_arrays import einsum_terms
+from xr_backend.compat.dask_arrays import einsum_terms, meta_of
 from xr_backend.graph.recipes import folds
-from xr_backend.graph.recipes.base import with_recipe
+from xr_backend.graph.recipes.base import heft_of, with_recipe
 from xr_backend.graph.recipes.elementwise import are_operands, as_operand, can_remember, kind_of
 from xr_backend.graph.recipes.selected import by_dask
 from xr_backend.graph.recipes.steps import Mapped
 from xr_backend.indexing.selection import Index, Selection
+from xr_backend.memory.cuda import is_on_device
 
 _STEMS = ["sum", "mean", "min", "max", "var", "std", "prod", "median", "argmin", "argmax"]
 NAMES = [*_STEMS, *(f"nan{stem}" for stem in _STEMS), "any", "all"]
@@ -116,7 +117,7 @@ def _contracted(
 
     recipe = Mapped(again, operands, [[places[label] for label in each] for each in inputs])
     if len(operands) == 2 and summed and options.keys() <= {"optimize"}:
-        for n in sorted(range(2), key=lambda n: -operands[n].size):
+        for n in sorted(range(2), key=lambda n: -heft_of(operands[n])):
             weigh = partial(_weighted, result, output, operands[n], inputs[n])
             if found := weigh(operands[1 - n], inputs[1 - n]):
                 result, recipe.heft = found
@@ -138,6 +139,8 @@ def _weighted(
     if any(length != 1 and length != sizes.get(label) for label, length in own.items()):
         return None
     if own.keys() - sizes.keys() or result.dtype.kind != "f" or not folds.can_fold(weights):
+        return None
+    if is_on_device(meta_of(weights)) and not is_on_device(meta_of(values)):
         return None
     if (how := folds.as_fold("sum", values, result.dtype, 1)) is None:
         return None
