@@ -10,7 +10,11 @@ def weighted(data, masks, roi=None, how="sum"):
     reduced = [dim for dim in data.dims if dim in masks.dims]
     data, masks = data.astype("f8"), masks.astype("f8")
     with np.errstate(invalid="ignore"):
-        result = getattr(data.where(masks != 0).weighted(masks), how)(reduced)
+        inside = data.where(masks != 0)
+        if how in ("sum", "mean") or not inside.size:
+            result = getattr(inside.weighted(masks), "sum" if how == "sum" else "mean")(reduced)
+        else:
+            result = getattr(inside, how)(reduced)
     return result if roi is None else result.where(roi)
 
 
@@ -28,5 +32,5 @@ def assert_agrees(actual, data, masks, roi=None, how="sum"):
 
 
 def check(lazy, data, masks, roi=None):
-    for how in ("sum", "mean"):
+    for how in ("sum", "mean", "min", "max"):
         assert_agrees(xb.apply_masks(lazy, masks, roi=roi, how=how), data, masks, roi, how)

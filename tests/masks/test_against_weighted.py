@@ -11,7 +11,8 @@ import xr_backend as xb
 from tests import cases
 from tests.device import DECOMPRESS
 from tests.masks.oracle import assert_agrees
-from xr_backend.masks import footprint, reduce, totals, weigh
+from xr_backend.masks import footprint, reduce
+from xr_backend.reduce import plain
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::xarray.SerializationWarning", "ignore:.*on the host:RuntimeWarning"
@@ -65,8 +66,7 @@ def check_case(path, seed, monkeypatch, block_type=np.ndarray, **keywords):
     rng = np.random.default_rng(seed)
     # Small limits give these small arrays the many tiles, pieces and strips of large ones.
     monkeypatch.setattr(reduce, "_TILE_ITEMS", cases.choose(rng, [40, 300, 2**18]))
-    monkeypatch.setattr(totals, "_PIECE_ITEMS", cases.choose(rng, [1, 30, 2**18]))
-    monkeypatch.setattr(weigh, "_LONGEST", cases.choose(rng, [4, 8192]))
+    monkeypatch.setattr(plain, "_PIECE_ITEMS", cases.choose(rng, [30, 2**18]))
     monkeypatch.setattr(footprint, "_SPARSE", cases.choose(rng, [2, 12]))
     path = write_real_store(path, rng)
     keywords |= cases.choose(rng, [{}, {}, {"missing_chunks": "nan"}, {"unpack_dtype": "float32"}])
@@ -83,7 +83,7 @@ def check_case(path, seed, monkeypatch, block_type=np.ndarray, **keywords):
                 actual, expected = step(actual), step(expected)
         masks = random_masks(rng, expected.sizes)
         roi = random_roi(rng, {d: n for d, n in expected.sizes.items() if d not in masks.dims})
-        how = cases.choose(rng, ["sum", "mean"])
+        how = cases.choose(rng, ["sum", "mean", "min", "max"])
         with dask.config.set({"array.chunk-size": cases.choose(rng, ["2kB", "128MB"])}):
             result = xb.apply_masks(actual, masks, roi=roi, how=how)
         assert isinstance(result.data._meta, block_type)

@@ -136,7 +136,7 @@ BAD = {
     "infinite": (lambda m: {"masks": xr.where(m, inf, 0)}, ValueError, "infinity"),
     "numpy": (lambda m: {"masks": m.values}, TypeError, "masks must be a DataArray"),
     "complex": (lambda m: {"masks": m * 1j}, TypeError, "real numbers"),
-    "how": (lambda m: {"how": "max"}, ValueError, "'sum' or 'mean'"),
+    "how": (lambda m: {"how": "median"}, ValueError, "'sum' or 'mean'"),
     "roi dims": (lambda m: {"roi": m.lat > 0}, ValueError, "among frames"),
     "roi type": (lambda m: {"roi": xr.DataArray(np.ones(16), dims="time")}, TypeError, "booleans"),
     "roi size": (lambda m: {"roi": xr.DataArray([True], dims="time")}, ValueError, "do not align"),

@@ -10,10 +10,8 @@ import xarray as xr
 from dask.task_spec import DataNode
 
 import xr_backend as xb
-from tests.emulated_gpu.nvrtc_check import compile_cubin
 from tests.gpu.prototypes import RemoteBlocks, TaggedBlocks
 from tests.masks.oracle import assert_agrees, check
-from xr_backend.masks.device import kernel_source
 from xr_backend.masks.footprint import Footprint
 from xr_backend.read.host.sink import BlockSink
 
@@ -178,7 +176,3 @@ def test_a_named_device(climate, regions):
         blocks = dask.compute(*result.data.to_delayed().flat)
         assert {block.device.id for block in blocks} == {1}
         assert_agrees(xb.to_host(result), climate[1], regions, roi, "mean")
-
-
-def test_the_kernel_compiles_for_a_real_gpu(cupy):
-    assert compile_cubin(kernel_source(), "sm_80").startswith(b"\x7fELF")

@@ -1,18 +1,17 @@
-"""Sums and means of every frame under a stack of masks."""
+"""Sums, means and extremes of every frame under a stack of masks."""
 
 from __future__ import annotations
 
-import math
 import uuid
 from collections.abc import Hashable
-from typing import Any, Literal, cast
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 from dask.array.core import Array, normalize_chunks
 from numpy.typing import NDArray
 
-from xr_backend.api.transfer import to_host
+from xr_backend.api.regions import Regions, check_aligned, check_values, is_real, values_of
 from xr_backend.compat.dask_expressions import as_layers, as_xarrays_kind, is_dask_array
 from xr_backend.compat.dask_graphs import sliced_array
 from xr_backend.compat.xarray_variables import data_of, is_in_memory
@@ -22,96 +21,84 @@ from xr_backend.graph.array import from_source
 from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.masks.graph.plain import plain_totals
 from xr_backend.masks.graph.stored import stored_totals
-from xr_backend.masks.graph.totals import Weighing, conclude
+from xr_backend.masks.graph.totals import KINDS, Weighing, conclude
 from xr_backend.memory.prototype import NUMPY, BuiltinPrototype
 
-_DEPTHS = {"sum": 1, "mean": 2}
+Data = TypeVar("Data", xr.DataArray, xr.Dataset)
 
 
 def apply_masks(
-    data: xr.DataArray,
+    data: Data,
     masks: xr.DataArray,
     *,
     roi: xr.DataArray | None = None,
-    how: Literal["sum", "mean"] = "sum",
-) -> xr.DataArray:
-    """The weighted sum or mean of `data` under each mask, as a lazy DataArray of float64.
+    how: Literal["sum", "mean", "min", "max"] = "sum",
+    weights: xr.DataArray | None = None,
+) -> Data:
+    """The weighted sum or mean, or the extreme, of `data` under each mask, lazily and as float64.
 
     `masks` holds booleans or weights. The dimensions that it shares with `data` are reduced, and
-    its others, such as "region", come last in the result. Cells that are NaN, or whose weight is
-    zero, do not count. `roi` holds booleans over some of the remaining dimensions of `data`:
-    frames where it is false are NaN, and are not read.
-    """
-    if how not in _DEPTHS:
-        raise ValueError(f"how must be 'sum' or 'mean', not {how!r}.")
-    _check_values("data", data, "biuf")
-    _check_values("masks", masks, "biuf")
-    reduced = [dim for dim in data.dims if dim in masks.dims]
-    kept = [dim for dim in data.dims if dim not in reduced]
-    regions = [dim for dim in masks.dims if dim not in reduced]
-    if not reduced:
-        raise ValueError(
-            f"masks, over {masks.dims}, shares no dimension with data, over {data.dims}. Give the "
-            "dimensions to reduce the same names in both."
-        )
-    _check_aligned("masks", masks, data)
+    its others, such as "region", come last in the result. It may instead be a map of region
+    numbers, as regionmask gives it. `weights`, such as the cells' areas, multiply the masks. Cells
+    that are NaN, or whose weight is zero, do not count. `roi` holds booleans over some of the
+    remaining dimensions of `data`: frames where it is false are NaN, and are not read.
 
-    shape = tuple(masks.sizes[dim] for dim in regions)
-    weights = _values(masks.variable.transpose(*regions, *reduced))
-    weights = weights.reshape(math.prod(shape), *weights.shape[len(shape) :])
-    job = Weighing(weights, data.get_axis_num(reduced), _wanted(roi, data, kept), _DEPTHS[how])
+    Of a Dataset, each variable of real numbers that has all the reduced dimensions is reduced.
+    Those that have none of them are kept, and the others are dropped.
+    """
+    if how not in KINDS:
+        raise ValueError(f"how must be 'sum' or 'mean', 'min' or 'max', not {how!r}.")
+    if not isinstance(data, xr.Dataset):
+        check_values("data", data, "biuf")
+    regions = Regions(masks, weights, data)
+    if roi is not None:
+        roi = _checked_roi(roi, data, regions.reduced)
+    if isinstance(data, xr.DataArray):
+        return _applied(data, regions, roi, how)
+
+    result = data.drop_dims(regions.reduced)
+    for name, array in data.data_vars.items():
+        if is_real(array) and regions.reduced <= set(array.dims):
+            result[name] = _applied(array, regions, roi, how)
+    return result[[name for name in data.data_vars if name in result]].assign_coords(result.coords)
+
+
+def _applied(data: xr.DataArray, regions: Regions, roi: xr.DataArray | None, how: str) -> xr.DataArray:
+    reduced = tuple(dim for dim in data.dims if dim in regions.reduced)
+    kept = [dim for dim in data.dims if dim not in reduced]
+    wanted = _wanted(roi, {dim: data.sizes[dim] for dim in kept})
+    job = Weighing(*regions.along(reduced), data.get_axis_num(reduced), wanted, how)
 
     variable = _with_known_blocks(data.variable)
     totals = _from_chunks(variable, job)
     if totals is None:
         totals = plain_totals(_as_dask(variable), job)
-    sums = conclude(totals, shape)
+    sums = conclude(totals, tuple(regions.sizes.values()), how)
     if not isinstance(data_of(data.variable), Array):
         sums = as_xarrays_kind(sums)
-    result = xr.DataArray(sums, dims=(*kept, *regions), attrs=data.attrs)
+    result = xr.DataArray(sums, dims=(*kept, *regions.sizes), attrs=data.attrs)
     result.name = data.name
-    return result.assign_coords(_coords(masks, reduced)).assign_coords(_coords(data, reduced))
+    own = data.coords.to_dataset().drop_dims(reduced, errors="ignore").coords
+    return result.assign_coords(regions.coords).assign_coords(own)
 
 
-def _wanted(roi: xr.DataArray | None, data: xr.DataArray, kept: list[Hashable]) -> NDArray[Any]:
-    sizes = {dim: data.sizes[dim] for dim in kept}
-    if roi is None:
-        return np.broadcast_to(True, list(sizes.values()))
-    _check_values("roi", roi, "b")
+def _checked_roi(roi: Any, data: Data, reduced: set[Hashable]) -> xr.DataArray:
+    check_values("roi", roi, "b")
+    kept = [dim for dim in data.dims if dim not in reduced]
     if others := [dim for dim in roi.dims if dim not in kept]:
         raise ValueError(
             f"roi is over {others}, but it may only choose among frames, along {kept}. To leave "
             "out cells or regions, change masks."
         )
-    _check_aligned("roi", roi, data)
-    return xr.Variable(roi.dims, _values(roi.variable).copy()).set_dims(sizes).values
+    check_aligned("roi", roi, data)
+    return xr.DataArray(values_of(roi.variable).copy(), dims=roi.dims)
 
 
-def _check_values(name: str, array: Any, kinds: str) -> None:
-    if not isinstance(array, xr.DataArray):
-        raise TypeError(f"{name} must be a DataArray, not {type(array).__name__}.")
-    if ("f" if array.dtype.name == "bfloat16" else array.dtype.kind) not in kinds:
-        wanted = "booleans" if kinds == "b" else "booleans or real numbers"
-        raise TypeError(f"{name} must hold {wanted}, not {array.dtype}.")
-
-
-def _check_aligned(name: str, other: xr.DataArray, data: xr.DataArray) -> None:
-    remedy = f"Select the same labels in both, or use {name}.reindex_like(data, fill_value=False)."
-    try:
-        xr.align(data, other, join="exact", copy=False)
-    except ValueError as error:
-        raise ValueError(f"{name} and data do not align. {remedy} ({error})") from None
-    for label, theirs in other.coords.variables.items():
-        ours = data.coords.variables.get(label)
-        if ours is None or label in data.xindexes or not (ours.ndim and theirs.ndim):
-            continue
-        if not ours.broadcast_equals(theirs):
-            raise ValueError(f"{name} and data do not align: their coordinates {label!r} differ.")
-
-
-def _values(variable: xr.Variable) -> NDArray[Any]:
-    values = np.asarray(to_host(variable.compute().data))
-    return values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+def _wanted(roi: xr.DataArray | None, sizes: dict[Hashable, int]) -> NDArray[Any]:
+    """A variable that lacks a dimension of `roi` is wanted wherever some frame along it is."""
+    if roi is None:
+        return np.broadcast_to(True, list(sizes.values()))
+    return roi.variable.any([dim for dim in roi.dims if dim not in sizes]).set_dims(sizes).values
 
 
 def _from_chunks(variable: xr.Variable, job: Weighing) -> Array | None:
@@ -148,7 +135,3 @@ def _with_known_blocks(variable: xr.Variable) -> xr.Variable:
     if layer is None:
         return cast(xr.Variable, with_prototype(variable, NUMPY))
     return variable.copy(data=variable.data.with_prototype(NUMPY))
-
-
-def _coords(array: xr.DataArray, reduced: list[Hashable]) -> xr.Coordinates:
-    return array.coords.to_dataset().drop_dims(reduced, errors="ignore").coords

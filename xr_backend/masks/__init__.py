@@ -1,1 +1,1 @@
-"""Sums under masks, taken of each chunk as it is decoded."""
+"""Totals under masks, taken of each chunk as it is decoded."""

@@ -1,66 +1,45 @@
-"""Running sums under a footprint's masks, kept on a GPU."""
+"""Running totals under a footprint's masks, kept on a GPU."""
 
 from __future__ import annotations
 
-import functools
-from importlib.resources import files
 from typing import Any
 
 import numpy as np
 
 from xr_backend.indexing.positions import Positions, as_index
 from xr_backend.masks.footprint import Footprint
-from xr_backend.memory.cuda import load_cupy
+from xr_backend.memory.cuda import load_cupy, plain
 from xr_backend.memory.cuda_prototype import as_block
 from xr_backend.read.cuda.place import send
-
-_WARP, _WARPS_PER_BLOCK, _MAX_BLOCKS = 32, 4, 2**16
-_SPAN = 4096  # the weights that one warp sums, at most
+from xr_backend.read.transform import Transform
+from xr_backend.reduce.blocks import add
+from xr_backend.reduce.fold import Fold, Job
 
 
 class DeviceTotals:
-    """As `Totals`, on the current device. Sums are added in any order, so last bits may vary."""
+    """As `Totals`, on the current device. Tiles are added as they come, so last bits may vary."""
 
-    def __init__(self, footprint: Footprint, frames: int, depth: int) -> None:
-        self._footprint = footprint
-        self._totals = load_cupy().zeros((frames + 1, footprint.regions, depth))
-        self._totals[-1:].fill(np.nan)
-        self._terms = [
-            (terms, [mirror.get("device") for mirror in terms.mirrors])
-            for terms in (footprint.dense, footprint.sparse)
-            if len(terms.weights)
+    def __init__(self, footprint: Footprint, frames: int, fold: Fold) -> None:
+        self._footprint, self._fold = footprint, fold
+        self._totals = fold.start((frames + 1, footprint.regions), load_cupy().empty(0))
+        self._totals[:, -1:].fill(np.nan)
+        self._lists = [
+            (each, [plain(mirror.get("device")) for mirror in each.mirrors])
+            for each in (footprint.dense, footprint.sparse)
+            if len(each.weights)
         ]
 
     def add(self, values: Any, first: int, patches: range) -> None:
         """Queue the adding of `values[*frames, patch, *cells]`, from frame `first` on."""
-        size = self._footprint.cells
-        wide = values.astype(np.float64, order="C", copy=False)
-        frames = wide.size // (len(patches) * size)
-        for terms, (table, weights, *cells) in self._terms:
-            if not (some := terms.of(patches)):
-                continue
-            starts, stops = terms.table[2:, some.start : some.stop]
-            spans = -(-int((stops - starts).max()) // _SPAN)
-            numbers = (
-                *(frames, patches.start, len(patches), size),
-                *(table.shape[1], some.start, len(some), spans, _SPAN),
-                *self._totals.shape[1:],
-            )
-            arrays = wide, table, weights, cells[0] if cells else np.uint64(0), self._totals[first:]
-            blocks = min(-(-frames * len(some) * spans // _WARPS_PER_BLOCK), _MAX_BLOCKS)
-            _kernel()((blocks,), (_WARP * _WARPS_PER_BLOCK,), (*arrays, *map(np.int64, numbers)))
+        values = plain(values).reshape(-1, len(patches), self._footprint.cells)
+        values = values.astype(np.float32) if values.dtype.name == "bfloat16" else values
+        totals, same = self._totals[:, first : first + len(values)], Transform.identity(values.dtype)
+        for each, (table, weights, *cells) in self._lists:
+            terms = each.terms(patches, table, *cells)
+            add(Job(self._fold, totals, values, same, weights[None], terms), compiled=True)
 
     def result(self, frames: Positions) -> Any:
-        """Those of these frames. The one after the last is all NaN."""
-        if isinstance(frames, range):
-            return as_block(self._totals[as_index(frames)])
-        return as_block(self._totals.take(send(frames), 0))
-
-
-def kernel_source() -> str:
-    return files(__package__).joinpath("weigh.cu").read_text()
-
-
-@functools.cache
-def _kernel() -> Any:
-    return load_cupy().RawKernel(kernel_source(), "weigh")
+        """As `Totals.result`."""
+        totals = self._totals.transpose(1, 2, 0)
+        is_range = isinstance(frames, range)
+        return as_block(totals[as_index(frames)] if is_range else totals.take(send(frames), 0))

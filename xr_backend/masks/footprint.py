@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
 from xr_backend.indexing.positions import Positions
+from xr_backend.masks.stack import Masks
 from xr_backend.memory.mirror import Mirror
+from xr_backend.reduce.fold import Terms
 
 Ints = NDArray[np.intp]
 
@@ -29,7 +31,7 @@ class Along(NamedTuple):
 
 
 @dataclass(eq=False)
-class Terms:
+class TermList:
     """Weighted sums, each of one patch under one region's mask, in the order of their patches."""
 
     table: Ints  # rows: the patch, the region, and where the term's weights start and stop
@@ -41,11 +43,14 @@ class Terms:
         self.mirrors = [Mirror(a) for a in (self.table, self.weights, self.cells) if a is not None]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Terms, (self.table, self.weights, self.cells)
+        return TermList, (self.table, self.weights, self.cells)
 
-    def of(self, patches: range) -> range:
-        """Which terms belong to these patches."""
-        return range(*self.table[0].searchsorted([patches.start, patches.stop]).tolist())
+    def terms(self, patches: range, table: Any = None, cells: Any = None) -> Terms:
+        """Those of these patches, from the copies of the `table` and the `cells` that are given."""
+        some = slice(*self.table[0].searchsorted([patches.start, patches.stop]).tolist())
+        longest = int((self.table[3, some] - self.table[2, some]).max(initial=0))
+        table, cells = (self.table, self.cells) if table is None else (table, cells)
+        return Terms(table[:, some], cells, longest, patches.start)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,8 +65,8 @@ class Footprint:
     corners: Ints  # each patch's first position, with a row for each axis; in order of shards
     shards: Ints  # each patch's shard, as numbers that ascend
     used: Ints  # how many cells of each patch have a weight; at most that, where masks overlap
-    dense: Terms
-    sparse: Terms
+    dense: TermList
+    sparse: TermList
 
     @property
     def cells(self) -> int:
@@ -71,11 +76,11 @@ class Footprint:
         return len(self.shards)
 
     @classmethod
-    def of(cls, masks: NDArray[Any], axes: Sequence[Along]) -> Footprint:
-        """From masks with an axis of regions and then `axes`, none of whose positions repeats."""
+    def of(cls, masks: Masks, axes: Sequence[Along]) -> Footprint:
+        """From masks along these `axes`, none of whose positions repeats."""
         shape = tuple(axis.chunk for axis in axes)
         cells = math.prod(shape)
-        cuts = [cut for region, mask in enumerate(masks) if (cut := _cut(region, mask, axes))]
+        cuts = [_cut(*each, axes) for each in masks.boxes()]
         chunks = np.concatenate([np.empty((len(axes), 0), np.intp), *(c.chunks for c in cuts)], 1)
         corners, shards, patches = in_shard_order(chunks, axes)
         regions = _join([np.full(len(cut.counts), cut.region) for cut in cuts])
@@ -86,7 +91,7 @@ class Footprint:
         rows, done = np.empty((len(places), *shape)), 0
         for cut in (cut for cut in cuts if cut.cells is None):
             rows[places[done : (done := done + len(cut.counts))]] = cut.weights
-        dense = Terms(table, rows.reshape(-1), None)
+        dense = TermList(table, rows.reshape(-1), None)
 
         lengths = counts[~is_dense]
         table, places = _table(patches[~is_dense], regions[~is_dense], lengths)
@@ -97,7 +102,7 @@ class Footprint:
         inside[targets] = _join([cut.cells for cut in cuts if cut.cells is not None])
 
         used = np.bincount(patches, counts).clip(max=cells).astype(np.intp)
-        return cls(len(masks), shape, corners, shards, used, dense, Terms(table, weights, inside))
+        return cls(len(masks), shape, corners, shards, used, dense, TermList(table, weights, inside))
 
 
 def in_shard_order(chunks: Ints, axes: Sequence[Along]) -> tuple[Ints, Ints, Ints]:
@@ -120,19 +125,9 @@ class _Cut(NamedTuple):
     cells: Ints | None
 
 
-def _cut(region: int, mask: NDArray[Any], axes: Sequence[Along]) -> _Cut | None:
-    """None if the mask is all zeros."""
-    inside, box = mask if mask.dtype == bool else mask != 0, []
-    for axis in range(mask.ndim):
-        others = tuple(other for other in range(mask.ndim) if other != axis)
-        if not (found := np.flatnonzero(inside.any(others))).size:
-            return None
-        box.append(range(found[0], found[-1] + 1))
-        inside = inside[(slice(None),) * axis + (pos.as_index(box[-1]),)]
-    mask = pos.take(mask, box)
-    if mask.dtype.kind == "f" and not np.isfinite(mask).all():
-        raise ValueError("masks holds NaN or an infinity. For 'outside', use masks.fillna(0).")
-
+def _cut(region: int, box: list[range], mask: NDArray[Any], axes: Sequence[Along]) -> _Cut:
+    """The mask is that part of the region's which lies in the box."""
+    inside = mask if mask.dtype == bool else mask != 0
     shape = [axis.chunk for axis in axes]
     places = [pos.pick(axis.positions, span) for axis, span in zip(axes, box, strict=True)]
     touched = list(map(pos.touched, places, shape))

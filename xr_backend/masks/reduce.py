@@ -22,6 +22,8 @@ from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
 from xr_backend.read.source import Source
 from xr_backend.read.stages import Decoded
+from xr_backend.read.transform import Transform
+from xr_backend.reduce.fold import Fold
 
 _TILE_ITEMS = 2**19
 
@@ -50,7 +52,7 @@ class Reduction:
     kept: dict[int, Positions]  # along each axis that is not reduced, in order
     wanted: NDArray[np.bool_]  # which of their outer product
     patches: range
-    depth: int
+    fold: Fold
 
     def plan(self, source: Source, footprint: Footprint) -> tuple[Plan, Frames]:
         """A read of one corner of each chunk, so that a tile's targets number its chunks."""
@@ -63,7 +65,7 @@ class Reduction:
         return Plan.of(source.array.meta, sorted(groups, key=lambda group: group.axes)), frames
 
     def run(self, source: Source, footprint: Footprint, width: int) -> Any:
-        """An array of `(frames, regions, depth)`, which is NaN for frames that are not wanted."""
+        """An array of `(frames, regions, planes)`, which is NaN for frames that are not wanted."""
         plan, frames = self.plan(source, footprint)
         arrange = _Arrange(tuple(self.kept), frames.per_chunk, self.patches.start)
         array, prototype = source.array, source.prototype
@@ -74,7 +76,7 @@ class Reduction:
             if runs_on_device(source):
                 shape = frames.total, footprint.regions
                 with allocating(prototype.device, shape, np.dtype(float)):
-                    sums = DeviceTotals(footprint, frames.total, self.depth)
+                    sums = DeviceTotals(footprint, frames.total, self.fold)
                     read_tiles(
                         source,
                         plan,
@@ -83,25 +85,27 @@ class Reduction:
                         whole=True,
                     )
                     return sums.result(frames.numbers)
-        totals = Totals(footprint, frames.total, self.depth)
+        compiled = array.options.kernels == "compiled"
+        totals = Totals(footprint, frames.total, self.fold, compiled=compiled)
         read(array, plan, HostDecoder(array, _TotalsSink(source, totals, arrange)), width=width)
         result = totals.result(frames.numbers)
         return prototype.from_host(result) if isinstance(prototype, CuPyPrototype) else result
 
 
-def reduce_block(block: Any, footprint: Footprint, wanted: NDArray[np.bool_], depth: int) -> Any:
+def reduce_block(block: Any, footprint: Footprint, wanted: NDArray[np.bool_], fold: Fold, compiled: bool) -> Any:
     """As `Reduction.run`, for a block of `(*frames, *cells)` that is the footprint's one patch."""
     count = wanted.size
     numbers = pos.compact(np.where(wanted.reshape(-1), np.arange(count), count))
     if not is_on_device(block):
-        totals = Totals(footprint, count, depth)
-        totals.add(np.asarray(block).reshape(*wanted.shape, 1, *footprint.shape), 0, range(1))
+        totals = Totals(footprint, count, fold, compiled=compiled)
+        values = np.asarray(block).reshape(*wanted.shape, 1, *footprint.shape)
+        totals.add(values, 0, range(1), Transform.identity(values.dtype))
         return totals.result(numbers)
 
     from xr_backend.masks.device import DeviceTotals
 
     with block.device:
-        sums = DeviceTotals(footprint, count, depth)
+        sums = DeviceTotals(footprint, count, fold)
         sums.add(block, 0, range(1))
         return sums.result(numbers)
 

@@ -1,8 +1,9 @@
-"""Running sums under a footprint's masks, kept on the host."""
+"""Running totals under a footprint's masks, kept on the host."""
 
 from __future__ import annotations
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,27 +11,31 @@ from numpy.typing import NDArray
 
 from xr_backend.indexing.positions import Positions, as_index
 from xr_backend.masks.footprint import Footprint
-from xr_backend.masks.weigh import Floats, Weigher
-from xr_backend.read.host.stacks import slabs
 from xr_backend.read.host.transform import unpack
 from xr_backend.read.transform import Transform
-from xr_backend.runtime.scratch import Scratch
+from xr_backend.reduce.blocks import add
+from xr_backend.reduce.fold import Fold, Job, Terms
 
-_PIECE_ITEMS = 2**19  # are widened to float64 at a time
+Floats = NDArray[np.float64]
 
-_WIDE = Scratch()
-_WEIGHERS: WeakKeyDictionary[Footprint, dict[range, Weigher]] = WeakKeyDictionary()
+
+class _Work(NamedTuple):
+    """The regions that touch some patches, and terms whose slots are places among those."""
+
+    regions: NDArray[np.intp]
+    terms: list[tuple[Floats, Terms]]  # with their weights
+
+
+_WORK: WeakKeyDictionary[Footprint, dict[range, _Work]] = WeakKeyDictionary()
 
 
 class Totals:
-    """For each frame and region, the weighted sum and, if `depth` is 2, the valid cells' weight.
+    """Any thread may add to them. The order in which they do so changes no bit of the result."""
 
-    Any thread may add to them. The order in which they do so changes no bit of the result.
-    """
-
-    def __init__(self, footprint: Footprint, frames: int, depth: int) -> None:
-        self._footprint, self._frames, self._depth = footprint, frames, depth
-        self._weighers = _WEIGHERS.setdefault(footprint, {})
+    def __init__(self, footprint: Footprint, frames: int, fold: Fold, *, compiled: bool) -> None:
+        self._footprint, self._frames = footprint, frames
+        self._fold, self._compiled = fold, compiled
+        self._work = _WORK.setdefault(footprint, {})
         self._parts: dict[tuple[int, int], tuple[NDArray[np.intp], Floats]] = {}
 
     def add(
@@ -38,40 +43,41 @@ class Totals:
         values: NDArray[Any],
         first: int,
         patches: range,
-        transform: Transform | None = None,
+        transform: Transform,
         holes: NDArray[np.bool_] | None = None,
     ) -> None:
         """Add `values[*frames, patch, *cells]`, from frame `first` on, but not their `holes`."""
-        footprint = self._footprint
-        if (weigh := self._weighers.get(patches)) is None:
-            weigh = self._weighers[patches] = Weigher(footprint, patches)
-        items = len(patches) * footprint.cells
-        part, done = np.empty((values.size // items, len(weigh.regions), self._depth)), 0
-        for key in slabs(values.shape[: -1 - len(footprint.shape)], _PIECE_ITEMS // items):
-            wide = _widened(values[key], transform)
-            if holes is not None:
-                np.copyto(wide, np.nan, where=holes[key])
-            wide = wide.reshape(-1, len(patches), footprint.cells)
-            with np.errstate(invalid="ignore", over="ignore"):
-                weigh(wide, part[done : (done := done + len(wide))])
-        self._parts[first, patches.start] = weigh.regions, part
+        if (work := self._work.get(patches)) is None:
+            work = self._work[patches] = _work(self._footprint, patches)
+        if holes is not None:
+            values = np.where(holes, np.nan, unpack(values, transform).astype(transform.dtype))
+            transform = Transform.identity(values.dtype)
+        frames = values.shape[: -1 - len(self._footprint.shape)]
+        values = values.reshape(*frames, len(patches), self._footprint.cells)
+        totals = self._fold.start((*frames, len(work.regions)), values)
+        for weights, terms in work.terms:
+            each = weights[(None,) * len(frames)]
+            add(Job(self._fold, totals, values, transform, each, terms), compiled=self._compiled)
+        part = totals.reshape(len(totals), math.prod(frames), len(work.regions))
+        self._parts[first, patches.start] = work.regions, part
 
     def result(self, frames: Positions) -> Floats:
-        """Those of these frames. The one after the last is all NaN."""
-        totals = np.zeros((self._frames + 1, self._footprint.regions, self._depth))
-        totals[-1] = np.nan
-        with np.errstate(invalid="ignore", over="ignore"):
-            for (first, _), (regions, part) in sorted(self._parts.items()):
-                totals[first : first + len(part), regions] += part
-        return totals[as_index(frames)]
+        """`(frames, regions, planes)`, of these frames. The one after the last is all NaN."""
+        totals = self._fold.start((self._frames + 1, self._footprint.regions), np.empty(0))
+        totals[:, -1] = np.nan
+        for (first, _), (regions, part) in sorted(self._parts.items()):
+            place = np.s_[:, first : first + part.shape[1], regions]
+            self._fold.merge(some := totals[place], part)
+            totals[place] = some
+        return np.moveaxis(totals[:, as_index(frames)], 0, -1)
 
 
-def _widened(values: NDArray[Any], transform: Transform | None) -> Floats:
-    """What a read would give for the values, as float64, in memory that this thread reuses."""
-    if transform is not None and transform.unpacks:
-        values = unpack(values, transform).astype(transform.dtype, copy=False)
-        if values.dtype == np.float64 and values.flags.c_contiguous:
-            return values
-    wide = _WIDE.array(values.shape, np.float64)
-    np.copyto(wide, values, casting="unsafe")
-    return wide
+def _work(footprint: Footprint, patches: range) -> _Work:
+    found = [(each.weights, each.terms(patches)) for each in (footprint.dense, footprint.sparse)]
+    regions = np.unique(np.concatenate([terms.table[1] for _, terms in found]))
+    work = _Work(regions, [])
+    for weights, terms in (each for each in found if each[1].longest):
+        table = terms.table - [[patches.start], [0], [0], [0]]
+        table[1] = regions.searchsorted(table[1])
+        work.terms.append((weights, terms._replace(table=table, first_patch=0)))
+    return work

@@ -12,6 +12,7 @@ from dask.array.core import Array, asanyarray
 from xr_backend.compat.dask_arrays import recast
 from xr_backend.graph.recipes.base import Constant, Cooked, recipe_of, with_recipe
 from xr_backend.graph.recipes.steps import Elementwise
+from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.memory.cuda import is_on_device
 
 
@@ -36,7 +37,17 @@ def elementwise(name: str, call: Callable[..., Any], *given: Any) -> Any:
             return each
     if not can_remember(result, arguments):
         return result
+    arguments = [_in_blocks_of(result, each) for each in arguments]
     return with_recipe(result, Elementwise(name, arguments, partial(elementwise, name, call)), kind)
+
+
+def _in_blocks_of(result: Array, argument: Any) -> Any:
+    """A view as Dask has rechunked it to suit the other operands, since its reads follow that."""
+    if layer_of(argument) is None:
+        return argument
+    pairs = zip(argument.shape[::-1], result.chunks[::-1], strict=False)
+    chunks = tuple(sizes if length > 1 else (1,) for length, sizes in pairs)[::-1]
+    return argument if chunks == argument.chunks else argument.rechunk(chunks)
 
 
 def kind_of(arguments: Iterable[Any]) -> type:

@@ -17,6 +17,7 @@ from xr_backend.graph.costs import cells_touched, decoded_items
 from xr_backend.graph.names import digest
 from xr_backend.graph.recipes.base import Join, Part, Recipe, Wanted, heft_of, is_known, recipe_of
 from xr_backend.graph.recipes.selected import Selected, by_dask
+from xr_backend.graph.recipes.steps import split
 from xr_backend.graph.recipes.stored import Stored, view_array
 from xr_backend.graph.views import View
 from xr_backend.indexing import positions as pos
@@ -110,7 +111,7 @@ class _Walk:
             if isinstance(recipe, Stored):
                 found[recipe].append(selection)
             elif recipe.operands:
-                parts, _ = self._step(recipe, selection, (None,) * len(selection.shape))
+                parts, _ = self._step(recipe, Part(array, selection, (None,) * len(selection.shape)))
                 todo += [part[:2] for part in parts]
         return found
 
@@ -125,26 +126,44 @@ class _Walk:
             if isinstance(recipe, Stored):
                 result = _stored(recipe, part)
             else:
-                parts, join = self._step(recipe, selection, chunks)
+                parts, join = self._step(recipe, part)
                 operands = [*map(self.build, parts)]
                 with dask.annotate(**recipe.annotations):
                     result = join(*operands)
             self._built[key] = result
         return self._built[key]
 
-    def _step(self, recipe: Recipe, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
+    def _step(self, recipe: Recipe, part: Part) -> tuple[list[Part], Join]:
+        array, selection, chunks = part
         if isinstance(recipe, Selected):
             return [Part(recipe.operands[0], recipe.selection.then(selection), chunks)], _itself
-        wanted = [_hull(selection.indexes[axis].positions) for axis in recipe.core]
-        covered = tuple(zip(recipe.core, recipe.cover(wanted), strict=True))
+        scattered = _scattered_axis(array, selection, recipe.core)
+        core = recipe.core if scattered is None else ()
+        wanted = [_hull(selection.indexes[axis].positions) for axis in core]
+        covered = tuple(zip(core, recipe.cover(wanted), strict=True)) if core else ()
         first, rest = self._factored(selection, covered)
-        core = {first.indexes[axis].dims[0] for axis in recipe.core}
-        sizes = (
-            chunks[dims[0]] if dim not in core and pos.is_all(places, first.shape[dim]) else None
-            for dim, (dims, places) in enumerate(rest.indexes)
+        stretches = {first.indexes[axis].dims[0] for axis in core}
+        sizes = tuple(
+            chunks[dims[0]] if dim not in stretches and pos.is_all(at, first.shape[dim]) else None
+            for dim, (dims, at) in enumerate(rest.indexes)
         )
-        parts, join = recipe.parts(first, tuple(sizes))
+        if scattered is None:
+            parts, join = recipe.parts(first, sizes)
+        else:
+            pieces, join = split(first, sizes, scattered, axis_of(array.chunks[scattered]))
+            parts = [Part(array, *piece[1:]) for piece in pieces]
         return parts, lambda *operands: by_dask(join(*operands), rest, chunks)
+
+
+def _scattered_axis(array: Array, selection: Selection, core: Sequence[int]) -> int | None:
+    """A core axis along which points lie in a few blocks. Each block then gets a stretch for its
+    own points, where one stretch for them all would read blocks that none of them is in."""
+    for group in selection.groups if core else ():
+        for axis, positions in zip(group.axes, group.positions, strict=True):
+            if axis in core and len(group.axes) > 1:
+                if 1 < len(cells_touched(positions, axis_of(array.chunks[axis]))) <= _MOST_COPIES:
+                    return axis
+    return None
 
 
 def _itself(array: Array) -> Array:

@@ -53,6 +53,8 @@ def _flat(array: Array, groups: Sequence[Group]) -> Array:
         else:
             listed.append(group)
     array = array[tuple(key)]
+    if listed and not all(map(all, array.chunks)):  # Dask may fail to take from empty blocks
+        array = array.rechunk([tuple(filter(None, sizes)) for sizes in array.chunks])
     axes = [axis for axis, item in enumerate(key) if isinstance(item, slice)]
     for group in listed:
         points = dict(zip(group.axes, group.positions, strict=True))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from dask.array.core import Array
 
-from xr_backend.compat.dask_arrays import sliced_sizes
+from xr_backend.graph.chunks import sizes_along
 from xr_backend.graph.recipes.base import Join, Part, Recipe, Wanted
 from xr_backend.graph.recipes.selected import by_dask
 from xr_backend.indexing import positions as pos
@@ -131,32 +131,37 @@ class Concatenated(Recipe):
         self._edges = Axis.from_sizes(1 if stacked else x.shape[axis] for x in self.operands)
 
     def parts(self, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
-        dims, positions = selection.indexes[self._axis]
-        found = list(pos.split(positions, self._edges))
-        parts = [self._part(*each, selection, chunks) for each in found]
+        pieces, join = split(selection, chunks, self._axis, self._edges)
+        parts = []
+        for number, some, wanted in pieces:
+            indexes = list(some.indexes)
+            dims, positions = indexes.pop(self._axis)
+            if not self._stacked:
+                indexes.insert(self._axis, Index(dims, pos.shift(positions, -self._edges.start(number))))
+            parts.append(Part(self.operands[number], Selection(some.shape, tuple(indexes)), wanted))
+        return parts, lambda *arrays: join(*(array.astype(self._dtype) for array in arrays))
 
-        def join(*arrays: Array) -> Array:
-            cast = [array.astype(self._dtype) for array in arrays]
-            if len(cast) == 1:
-                return cast[0]
-            order: list[Positions] = [*map(range, selection.shape)]
-            places = np.concatenate([pos.as_array(which) for _, which in found])
-            order[dims[0]] = pos.compact(places.argsort())
-            joined: Any = np.concatenate(cast, dims[0])
-            return by_dask(joined, Selection.outer(order), chunks)
 
-        return parts, join
+def split(
+    selection: Selection, chunks: Wanted, axis: int, edges: Axis
+) -> tuple[list[tuple[int, Selection, Wanted]], Join]:
+    """What it takes from each cell along an axis, whose index has at most one dim, and a function
+    that joins those."""
+    dims, positions = selection.indexes[axis]
+    found = list(pos.split(positions, edges))
+    if len(found) == 1:
+        return [(found[0][0], selection, chunks)], lambda array: array
+    (dim,) = dims
 
-    def _part(self, number: int, which: Positions, selection: Selection, chunks: Wanted) -> Part:
-        dims, positions = selection.indexes[self._axis]
-        wanted = list(chunks)
-        if len(which) < len(positions):
-            some: list[Positions] = [*map(range, selection.shape)]
-            some[dims[0]], sizes = which, chunks[dims[0]]
-            selection = selection.then(Selection.outer(some))
-            key = pos.as_index(which)
-            wanted[dims[0]] = sliced_sizes(sizes, key) if sizes and isinstance(key, slice) else None
-        indexes = list(selection.indexes)
-        inside = pos.shift(indexes[self._axis].positions, -self._edges.start(number))
-        indexes[self._axis : self._axis + 1] = [] if self._stacked else [Index(dims, inside)]
-        return Part(self.operands[number], Selection(selection.shape, tuple(indexes)), (*wanted,))
+    def along(some: Positions) -> Selection:
+        return Selection.outer([some if n == dim else range(k) for n, k in enumerate(selection.shape)])
+
+    def sizes(some: Positions) -> Wanted:
+        own = sizes_along(all_of, some) if (all_of := chunks[dim]) and isinstance(some, range) else None
+        return (*chunks[:dim], own, *chunks[dim + 1 :])
+
+    def join(*arrays: Any) -> Array:
+        order = np.concatenate([pos.as_array(which) for _, which in found]).argsort()
+        return by_dask(np.concatenate(arrays, dim), along(pos.compact(order)), chunks)  # type: ignore[arg-type]
+
+    return [(n, selection.then(along(which)), sizes(which)) for n, which in found], join

@@ -1,5 +1,5 @@
 """Dask graphs of sums under masks.
 
-Both ways to build one give *totals*: an array of `(*kept dims, regions, depth)`, whose last axis
-holds the weighted sum and, if its length is 2, the weight of the valid cells.
+Both ways to build one give *totals*: an array of `(*kept dims, regions, 2)`, whose last axis holds
+the planes of a fold.
 """

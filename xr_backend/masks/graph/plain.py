@@ -11,7 +11,6 @@ from dask.task_spec import TaskRef
 from numpy.typing import NDArray
 
 from xr_backend.compat.dask_arrays import meta_of
-from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
 from xr_backend.masks.footprint import Along, Footprint
 from xr_backend.masks.graph.totals import Box, Weighing, boxes, footprint_node, totals_array
@@ -19,22 +18,23 @@ from xr_backend.masks.reduce import reduce_block
 from xr_backend.memory.cuda import is_on_device, load_cupy
 from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.memory.prototype import NUMPY, Prototype
+from xr_backend.runtime.options import Options
 
 
 def plain_totals(array: Array, job: Weighing) -> Array:
     order = [*job.kept, *job.reduced]
-    nodes = {}
+    nodes, compiled = {}, Options.resolve().kernels == "compiled"
     for index, box in boxes(tuple(array.chunks[dim] for dim in job.reduced)):
         if all(box):
             axes = [Along(range(n), n, Axis.regular(n)) for n in map(len, box)]
-            if footprint := Footprint.of(pos.take(job.masks, [range(len(job.masks)), *box]), axes):
+            if footprint := Footprint.of(job.masks.take(box), axes):
                 nodes[index] = footprint_node(footprint)
 
     def parts(index: tuple[int, ...], box: Box, wanted: NDArray[np.bool_]) -> Iterator[Any]:
         for rest, node in nodes.items():
             place = dict(zip(order, (*index, *rest), strict=True))
             block = TaskRef((array.name, *(place[dim] for dim in range(array.ndim))))
-            yield _reduce, block, tuple(order), node.ref(), wanted, job.depth
+            yield _reduce, block, tuple(order), node.ref(), wanted, job.fold, compiled
 
     chunks = tuple(array.chunks[dim] for dim in job.kept)
     prototype = _prototype(meta_of(array))

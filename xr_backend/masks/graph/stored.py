@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +15,7 @@ from dask.task_spec import DataNode, TaskRef
 from numpy.typing import NDArray
 
 from xr_backend.graph.chunks import block_limit
+from xr_backend.graph.costs import cells_touched, share_decoded
 from xr_backend.graph.layer import source_key, source_layers
 from xr_backend.graph.names import digest
 from xr_backend.graph.source_view import SourceView
@@ -25,9 +26,8 @@ from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Selection
 from xr_backend.masks.footprint import Footprint
-from xr_backend.masks.graph.totals import Box, Weighing, footprint_node, totals_array
+from xr_backend.masks.graph.totals import Box, Weighing, footprint_node, merged, totals_array
 from xr_backend.masks.reduce import Reduction, along, can_reduce
-from xr_backend.read.parts import Parting, decoded_bytes
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
 
@@ -78,15 +78,10 @@ def _is_simple(source_view: SourceView, reduced: Sequence[int]) -> bool:
 
 def _takes_parts(source_view: SourceView, reduced: Sequence[int]) -> bool:
     """Whether parts of all chunks under a frame cost less than one whole, going by the first."""
-    array, first, count = source_view.source.array, [], 1
-    if not Parting.of(array):
-        return False
-    for index, chunks in zip(source_view.selection.indexes, array.meta.chunks, strict=True):
-        first.append(pos.pick(index.positions, next(pos.split(index.positions, chunks))[1]))
-        if index.dims and index.dims[0] in reduced:
-            count *= len(pos.touched(index.positions, chunks.sizes[0]))
-    plan = Plan.of(array.meta, Selection.outer(first).groups)
-    return 2 * count * decoded_bytes(array, plan) <= array.largest_chunk
+    pairs = zip(source_view.selection.indexes, source_view.source.array.meta.chunks, strict=True)
+    summed = [(at, grid) for (dims, at), grid in pairs if dims and dims[0] in reduced]
+    count = math.prod(len(cells_touched(*pair)) for pair in summed)
+    return 2 * count * share_decoded(source_view) <= 1
 
 
 @dataclass
@@ -96,7 +91,6 @@ class _Builder:
     job: Weighing
     annotations: Mapping[str, Any] | None
     source_views: int
-    footprints: dict[str, DataNode] = field(default_factory=dict)  # shared by stores that are alike
 
     def totals(self, view: View, where: list[Positions]) -> Array:
         if isinstance(view, Joined):
@@ -121,7 +115,7 @@ class _Builder:
         ]
         if view.axis in self.job.reduced:
             while len(parts) > 1:
-                parts = [*parts[2:], parts[0] + parts[1]]
+                parts = [*parts[2:], merged(self.job.fold, *parts[:2])]
             return parts[0]
         joined = concatenate(parts, self.job.kept.index(view.axis))
         return self._take(joined, view.axis, view.order)
@@ -166,7 +160,7 @@ class _Builder:
                 for axis, (dims, all_of_them) in indexes.items()
             }
             for patches in shares:
-                reduction = Reduction(positions, wanted.transpose(stored), patches, job.depth)
+                reduction = Reduction(positions, wanted.transpose(stored), patches, job.fold)
                 yield Reduce(reduction, order, task_count), TaskRef(source_key(source)), node.ref()
 
         layers = source_layers([source])
@@ -175,19 +169,17 @@ class _Builder:
         return totals_array(job, roi, chunks, prototype, parts, inputs, [node], self.annotations)
 
     def _footprint(self, source_view: SourceView, where: list[Positions]) -> DataNode:
-        reduced, masks = self.job.reduced, self.job.masks
+        reduced, known = self.job.reduced, self.job.footprints
         summed = {
-            1 + reduced.index(dims[0]): along(source_view.source, axis, positions)
+            reduced.index(dims[0]): along(source_view.source, axis, positions)
             for axis, (dims, positions) in enumerate(source_view.selection.indexes)
             if dims and dims[0] in reduced
         }
-        index = (range(len(masks)), *(where[dim] for dim in reduced))
-        if (name := digest(index, tuple(summed.items()))) not in self.footprints:
-            single = [n for n in range(1, masks.ndim) if n not in summed]
-            masks = pos.take(masks, index).transpose(0, *summed, *single)
-            masks = masks.reshape(masks.shape[: 1 + len(summed)])
-            self.footprints[name] = footprint_node(Footprint.of(masks, list(summed.values())))
-        return self.footprints[name]
+        index = tuple(where[dim] for dim in reduced)
+        if (name := digest(index, tuple(summed.items()))) not in known:
+            masks = self.job.masks.take(index, list(summed))
+            known[name] = footprint_node(Footprint.of(masks, list(summed.values())))
+        return known[name]
 
 
 def _shares(footprint: Footprint, bytes_per_cell: int) -> list[range]:

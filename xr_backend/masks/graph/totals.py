@@ -5,13 +5,13 @@ from __future__ import annotations
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial
 from itertools import accumulate, pairwise, product
-from operator import add
 from typing import Any, cast
 
 import dask
 import numpy as np
+from dask.array import blockwise
 from dask.array.core import Array
 from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
 from dask.task_spec import DataNode, GraphNode, Task, TaskRef
@@ -22,8 +22,12 @@ from xr_backend.compat.dask_arrays import meta_of
 from xr_backend.graph.chunks import Chunks
 from xr_backend.indexing import positions as pos
 from xr_backend.masks.footprint import Footprint
+from xr_backend.masks.stack import Masks
 from xr_backend.memory.cuda import device_of
 from xr_backend.memory.prototype import Prototype
+from xr_backend.reduce.fold import Fold, Kind
+
+KINDS = {"sum": Kind.SUM, "mean": Kind.SUM, "min": Kind.MIN, "max": Kind.MAX}
 
 Box = tuple[range, ...]
 Parts = Callable[[tuple[int, ...], Box, NDArray[np.bool_]], Iterator[tuple[Any, ...]]]
@@ -34,10 +38,15 @@ Parts = Callable[[tuple[int, ...], Box, NDArray[np.bool_]], Iterator[tuple[Any, 
 class Weighing:
     """What is asked of an array. Its dims are numbered as the array's are."""
 
-    masks: NDArray[Any]  # (regions, *reduced)
+    masks: Masks
+    footprints: dict[str, DataNode]  # of the masks, which stores and variables that are alike share
     reduced: tuple[int, ...]  # ascending
     roi: NDArray[np.bool_]  # over all the other dims
-    depth: int
+    how: str
+
+    @property
+    def fold(self) -> Fold:
+        return Fold(KINDS[self.how], masks=True)
 
     @property
     def kept(self) -> list[int]:
@@ -66,7 +75,7 @@ def totals_array(
     annotations: Mapping[str, Any] | None = None,
 ) -> Array:
     """Totals with these `chunks` of frames. A block with no frame in `roi` needs no part."""
-    name, tail = f"apply-masks-{uuid.uuid4().hex}", (len(job.masks), job.depth)
+    name, tail = f"apply-masks-{uuid.uuid4().hex}", (len(job.masks), job.fold.planes)
     tasks: dict[Key, GraphNode] = {}
     for index, box in boxes(chunks):
         key: Any = (name, *index, 0, 0)
@@ -75,9 +84,9 @@ def totals_array(
         made = [Task((f"part-{name}", *index, n), *call) for n, call in enumerate(calls)]
         tasks.update((task.key, task) for task in made)
         if made:
-            tasks[key] = Task(key, _add, (*wanted.shape, *tail), *(task.ref() for task in made))
+            tasks[key] = Task(key, _add, job.fold, (*wanted.shape, *tail), *(task.ref() for task in made))
         else:
-            tasks[key] = Task(key, _untouched, prototype, wanted, tail)
+            tasks[key] = Task(key, _untouched, job.fold, prototype, wanted, tail)
 
     layers = {str(node.key): MaterializedLayer({node.key: node}) for node in footprints}
     dependencies: dict[str, set[str]] = {key: set() for key in layers}
@@ -88,32 +97,42 @@ def totals_array(
     return Array(graph, name, (*chunks, *((n,) for n in tail)), meta=meta)
 
 
-def conclude(totals: Array, regions: tuple[int, ...]) -> Array:
-    """The sums or, if the totals have weights, the means, with the regions in this shape."""
+def conclude(totals: Array, regions: tuple[int, ...], how: str) -> Array:
+    """The results, with the regions in this shape."""
     name = f"masked-{uuid.uuid4().hex}"
     tasks: dict[Key, GraphNode] = {}
     for index in np.ndindex(totals.numblocks[:-2]):
         key = (name, *index, *(0 for _ in regions))
-        tasks[key] = Task(key, _conclude, TaskRef((totals.name, *index, 0, 0)), regions)
+        tasks[key] = Task(key, _conclude, TaskRef((totals.name, *index, 0, 0)), regions, how)
     graph = HighLevelGraph.from_collections(name, tasks, [cast(Any, totals)])
     chunks = (*totals.chunks[:-2], *((n,) for n in regions))
     return Array(graph, name, chunks, meta=meta_of(totals))
 
 
-def _add(shape: tuple[int, ...], *parts: Any) -> Any:
-    with device_of(parts[0]), np.errstate(invalid="ignore", over="ignore"):
-        return reduce(add, parts).reshape(shape)
+def merged(fold: Fold, first: Array, second: Array) -> Array:
+    axes = range(first.ndim)
+    return blockwise(partial(_add, fold, None), axes, first, axes, second, axes, meta=meta_of(first))
 
 
-def _untouched(prototype: Prototype, wanted: NDArray[np.bool_], tail: tuple[int, int]) -> Any:
-    totals = np.zeros((*wanted.shape, *tail))
+def _add(fold: Fold, shape: tuple[int, ...] | None, first: Any, *others: Any) -> Any:
+    with device_of(first):
+        totals = first.copy() if others else first
+        for more in others:
+            fold.merge(np.moveaxis(totals, -1, 0), np.moveaxis(more, -1, 0))
+        return totals.reshape(shape or totals.shape)
+
+
+def _untouched(
+    fold: Fold, prototype: Prototype, wanted: NDArray[np.bool_], tail: tuple[int, int]
+) -> Any:
+    totals = np.moveaxis(fold.start((*wanted.shape, tail[0]), wanted), 0, -1).copy()
     totals[~wanted] = np.nan
     return prototype.from_host(totals)
 
 
-def _conclude(totals: Any, regions: tuple[int, ...]) -> Any:
+def _conclude(totals: Any, regions: tuple[int, ...], how: str) -> Any:
     with device_of(totals), np.errstate(invalid="ignore", over="ignore"):
-        result = totals[..., 0].copy()
-        if totals.shape[-1] == 2:
-            result /= np.where(totals[..., 1] == 0, np.float64("nan"), totals[..., 1])
+        tally, result = totals[..., 0], totals[..., 1].copy()
+        if how != "sum":
+            result /= np.where(tally == 0, np.float64("nan"), tally if how == "mean" else 1.0)
         return result.reshape(totals.shape[:-2] + regions)
