@@ -119,7 +119,10 @@ def random_analysis(rng, fields):
     start = choose(rng, [lambda ds: ds.u, lambda ds: ds.v, lambda ds: ds.u * ds.v])
     steps, x = [start], start(fields)
     kinds = [arithmetic, arithmetic, reduction, along_one, along_one, cases.random_step]
-    for kind in [*rng.choice([*kinds * 2, assignment], rng.integers(1, 5)), *[cases.random_step] * 2]:
+    for kind in [
+        *rng.choice([*kinds * 2, assignment], rng.integers(1, 5)),
+        *[cases.random_step] * 2,
+    ]:
         if x.ndim and 0 < (y := (step := kind(rng, dict(x.sizes)))(x)).size < 20_000:
             steps, x = [*steps, step], y
 

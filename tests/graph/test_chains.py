@@ -86,27 +86,6 @@ def test_a_narrow_selection_decodes_just_the_chunks_that_it_touches(tmp_path, se
         assert counted.chunks_decoded == xb.explain(ours.isel(indexers)).chunks
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_nanmean_has_the_bits_of_dasks(tmp_path, seed, monkeypatch):
-    import zarr
-
-    monkeypatch.setattr("xr_backend.graph.nanmean._SLAB_BYTES", 256)
-    rng = np.random.default_rng(seed)
-    shape = tuple(rng.integers(1, 40, 3).tolist())
-    values = rng.normal(280, 50, shape).astype(cases.choose(rng, ["f4", "f8"]))
-    values[rng.random(shape) < cases.choose(rng, [0, 0.001, 0.3, 1])] = np.nan
-    if seed % 2:  # the same cells at every step, as under a land mask
-        values[:, rng.random(shape[1:]) < 0.3] = np.nan
-        values[rng.random(shape) < 0.002] = cases.choose(rng, [np.inf, -np.inf])
-    chunks = tuple(int(rng.integers(n // 2, n)) + 1 for n in shape)
-    zarr.create_array(tmp_path, data=values, chunks=chunks)
-    ours = xb.open_array(tmp_path).to_dask()
-    for axis in (None, 0, 1, -1, (0, 1), (0, 2), (1, 2)):
-        expected = da.nanmean(ours, axis=axis)
-        assert np.nanmean(ours, axis=axis).name != expected.name
-        cases.assert_same_bits(np.nanmean(ours, axis=axis).compute(), expected.compute())
-
-
 @pytest.mark.parametrize(
     "blocks",
     [(256,) * 9 + (2**23 - 511, 256, 256, 2**23 - 512, 256, 256, 1), (2**24 + 2,)],

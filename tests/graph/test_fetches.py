@@ -16,6 +16,7 @@ from dask.graph_manipulation import clone
 
 import xr_backend as xb
 from tests import cases
+from xr_backend.graph.recipes import narrowing
 from xr_backend.graph.tasks import ReadTask
 from xr_backend.read.fetch import readahead
 from xr_backend.runtime import cache
@@ -94,6 +95,7 @@ def test_with_little_room_the_right_blocks_are_fetched(web, monkeypatch, analysi
     shape = {"shape": (48, 2, 2), "chunks": (1, 1, 1), "dimension_names": ["t", "y", "x"]}
     zarr.create_group(web.root / "s").create_array("t2m", dtype="f4", **shape)
     web.index_pages = True
+    monkeypatch.setattr(narrowing, "merged_chunks", lambda chunks, *_: chunks)  # a task for each
     lazy, waited = analysis(opened(web, memory_bytes=2 * 8 * 4)), []
     monkeypatch.setattr(readahead, "getsizeof", lambda _: 4)
     monkeypatch.setattr(
@@ -120,7 +122,7 @@ def test_same_values_and_no_more_requests(web, seed):
 
 
 def test_what_was_culled_is_not_fetched(web, reference):
-    late = (opened(web) + 1)[:, 0, 0]
+    late = opened(web).data.map_blocks(np.add, 1, dtype="f4")[:, 0, 0]
     np.testing.assert_array_equal(late, reference[:, 0, 0] + 1)
     assert served(web) == {f"/s/t2m/c/{n}/0/0": 1 for n in range(3)}
 

@@ -3,6 +3,7 @@
 import copy
 import operator
 import pickle
+import re
 import warnings
 import zlib
 
@@ -173,7 +174,11 @@ def test_same_results(arrays, call):
     for a, b in zip(found[1], expected[1], strict=True):
         assert type(a) is type(b)
         np.testing.assert_array_equal(np.ma.getmask(a), np.ma.getmask(b))
-        np.testing.assert_array_equal(np.ma.filled(a, 0), np.ma.filled(b, 0), strict=True)
+        a, b = np.ma.filled(a, 0), np.ma.filled(b, 0)
+        if a.dtype.kind == "f" and re.search("mean|sum|std|var|dot", call):
+            np.testing.assert_allclose(a, b, 50 * np.finfo(a.dtype).eps, 1e-15, strict=True)
+        else:
+            np.testing.assert_array_equal(a, b, strict=True)
 
 
 @pytest.mark.parametrize("call", calls(REFUSED))

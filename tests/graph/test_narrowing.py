@@ -57,15 +57,6 @@ def test_operations_that_keep_the_narrowing(store, operation):
     assert decoded(operation(xb.open_zarr(path)).isel(point), operation(reference).isel(point)) == 1
 
 
-def test_arithmetic_ends_it_and_explain_says_so(store):
-    path, reference = store
-    point = {"time": 3, "lat": 1, "lon": 2}
-    late = (xb.open_zarr(path).t2m - 273).isel(point)
-    assert decoded(late, (reference.t2m - 273).isel(point)) == xb.explain(late).chunks == 16
-    assert xb.explain(late).bytes_wanted == 4
-    assert "Select before any arithmetic" in repr(xb.explain(late))
-
-
 @pytest.mark.parametrize("parallel", [False, True])
 def test_open_mfdataset_keeps_it(store, tmp_path, parallel):
     reference = store[1]

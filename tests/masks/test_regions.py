@@ -40,10 +40,16 @@ KINDS = {
     "unmarked, with NaN": (lambda m: m.drop_attrs(), [0, 3, 17, 40]),
     "marked, over the whole globe": (lambda m: m.fillna(3).assign_attrs(MARKED), [0, 3, 17, 40]),
     "land": (lambda m: (m * 0).assign_attrs(MARKED), [0]),
-    "two halves": (lambda m: m.copy(data=m > 3).astype(float).assign_attrs(flag_values=[0, 1]), [0, 1]),
+    "two halves": (
+        lambda m: m.copy(data=m > 3).astype(float).assign_attrs(flag_values=[0, 1]),
+        [0, 1],
+    ),
     "nothing": (lambda m: m.copy(data=m * np.nan), []),
     "whole weights": (lambda m: m.fillna(2).drop_attrs(), None),
-    "one region's mask": (lambda m: m.copy(data=(m == 3) * 1.0).assign_attrs(flag_values=[0, 3]), None),
+    "one region's mask": (
+        lambda m: m.copy(data=(m == 3) * 1.0).assign_attrs(flag_values=[0, 3]),
+        None,
+    ),
     "one region's weights": (lambda m: m.copy(data=(m == 3) * 0.7), None),
 }
 

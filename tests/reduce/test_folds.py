@@ -21,7 +21,9 @@ WAYS = ["compiled", "numpy", pytest.param("device", marks=pytest.mark.gpu)]
 
 def random_values(rng, shape):
     """Packed values, their transform, and how to lay them out anew wherever they are."""
-    dtype = np.dtype(choose(rng, ["?", "i1", "u2", "i2", ">i2", "i4", "u8", "f4", "f4", "f8", "f8"]))
+    dtype = np.dtype(
+        choose(rng, ["?", "i1", "u2", "i2", ">i2", "i4", "u8", "f4", "f4", "f8", "f8"])
+    )
     values = rng.integers(0, 2 if dtype == bool else 40, shape).astype(dtype)
     if dtype.kind == "f":
         values += rng.random(shape)
@@ -125,7 +127,9 @@ def test_by_terms(seed, way):
         stored = np.asfortranarray(stored)
     fold, values = random_fold(rng), read(stored, transform)
     edges = np.cumsum([0, *rng.integers(0, cells + 1, 6)])
-    table = np.array([rng.integers(0, patches, 6) + 2, rng.integers(0, slots, 6), edges[:-1], edges[1:]])
+    table = np.array(
+        [rng.integers(0, patches, 6) + 2, rng.integers(0, slots, 6), edges[:-1], edges[1:]]
+    )
     picks = rng.integers(0, cells, edges[-1]) if seed % 2 else None
     weights = rng.integers(0, 3, (1, edges[-1])) * 1.5
     terms = Terms(table, picks, int(np.diff(edges).max()), first_patch=2)

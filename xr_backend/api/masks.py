@@ -63,7 +63,9 @@ def apply_masks(
     return result[[name for name in data.data_vars if name in result]].assign_coords(result.coords)
 
 
-def _applied(data: xr.DataArray, regions: Regions, roi: xr.DataArray | None, how: str) -> xr.DataArray:
+def _applied(
+    data: xr.DataArray, regions: Regions, roi: xr.DataArray | None, how: str
+) -> xr.DataArray:
     reduced = tuple(dim for dim in data.dims if dim in regions.reduced)
     kept = [dim for dim in data.dims if dim not in reduced]
     wanted = _wanted(roi, {dim: data.sizes[dim] for dim in kept})

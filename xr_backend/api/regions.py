@@ -41,7 +41,9 @@ class Regions:
                     f"A map of regions gives a dimension {_REGION!r}, but data already has that "
                     f"name. Use data.rename({_REGION}=...) first."
                 )
-            places = np.where(np.isnan(self._values.data), -1, numbers.searchsorted(self._values.data))
+            places = np.where(
+                np.isnan(self._values.data), -1, numbers.searchsorted(self._values.data)
+            )
             self._values, self.sizes = self._values.copy(data=places), {_REGION: len(numbers)}
             self.coords = self.coords.assign({_REGION: numbers.astype(np.int64)})
 

@@ -74,13 +74,12 @@ def recast(array: Array, kind: type) -> Array:
     return copy
 
 
-def mark_layer(array: Array, kind: type) -> None:
-    """Note the class of the array that its last layer makes, as Dask's constructor does.
+def mark_layer(layer: Any, kind: type) -> None:
+    """Note the class of the array that a layer makes, as Dask's constructor does.
 
     This can go when a graph's layers know their collections.
     https://github.com/dask/dask/blob/main/dask/array/core.py (`Array.__new__`)
     """
-    layer = getattr(array.dask, "layers", {}).get(array.name)
     if layer is not None and layer.collection_annotations is not None:
         layer.collection_annotations["type"] = typename(kind)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Hashable, Mapping
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -16,6 +17,7 @@ from xarray import Dataset, Variable
 from xr_backend.compat.wrapping import wrap
 
 _API = "xarray.backends.api"
+_KNOWN: ContextVar[dict[Any, Any]] = ContextVar("chunks of one open")
 
 
 def before_indexing(check: Callable[[Variable], None]) -> None:
@@ -42,6 +44,49 @@ def before_chunking(prepare: Callable[[Variable, Any], Variable]) -> None:
         return own(dataset, *args, **options)
 
     wrap(_API, "_chunk_ds", diverted, positional=4)
+
+
+def share_chunks(is_ours: Callable[[Any], bool]) -> None:
+    """Have xarray work out the blocks once for our variables that are alike, and give them the
+    same tuples. It would go through every block of each, which takes minutes for a long archive.
+
+    This can go when it does so by itself.
+    https://github.com/pydata/xarray/blob/main/xarray/namedarray/utils.py (`_get_chunk`)
+    """
+
+    def opening(own: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        token = _KNOWN.set({})
+        try:
+            return own(*args, **options)
+        finally:
+            _KNOWN.reset(token)
+
+    def diverted(
+        own: Callable[..., Any], data: Any, chunks: Any, *args: Any, **options: Any
+    ) -> Any:
+        known, dims, preferred = (
+            _KNOWN.get(None),
+            options.get("dims"),
+            options.get("preferred_chunks"),
+        )
+        if known is None or not dims or preferred is None or not is_ours(data):
+            return own(data, chunks, *args, **options)
+        given = [chunks.get(dim) for dim in dims] if isinstance(chunks, Mapping) else [chunks]
+        if any(isinstance(size, str) for size in given):  # "auto" weighs the axes together
+            keys = [(dim, dims, data.shape, data.dtype, repr(preferred)) for dim in dims]
+        else:
+            keys = [
+                (dim, n, repr(preferred.get(dim))) for dim, n in zip(dims, data.shape, strict=True)
+            ]
+        if not all(key in known for key in keys):
+            for key, sizes in zip(
+                keys, map(own(data, chunks, *args, **options).get, dims), strict=True
+            ):
+                known.setdefault(key, sizes)
+        return {dim: known[key] for dim, key in zip(dims, keys, strict=True)}
+
+    wrap(_API, "_chunk_ds", opening)
+    wrap(_API, "_get_chunk", diverted, positional=2)
 
 
 def will_index() -> bool:

@@ -43,7 +43,9 @@ def divert_windows(kind: type, sliding: Callable[..., Any], moving: Callable[...
             return sliding(own, array, *args, **options)
         return own(array, *args, **options)
 
-    def by_bottleneck(own: Callable[..., Any], function: Any, a: Any, *args: Any, **more: Any) -> Any:
+    def by_bottleneck(
+        own: Callable[..., Any], function: Any, a: Any, *args: Any, **more: Any
+    ) -> Any:
         if args or not isinstance(a.data, kind) or not {"axis", "window"} <= more.keys():
             return own(function, a, *args, **more)
 

@@ -16,14 +16,16 @@ from xarray import Variable
 from xr_backend.catalog.metadata import check_objects
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.compat import xarray_opening
+from xr_backend.compat.xarray_indexing import innermost
 from xr_backend.compat.xarray_variables import data_of, with_data
-from xr_backend.engine.lazy import source_of
+from xr_backend.engine.lazy import LazyArray, source_of
 from xr_backend.engine.variable import StoredVariable
 
 
 def install() -> None:
     xarray_opening.before_indexing(_check_index)
     xarray_opening.before_chunking(_ready_to_chunk)
+    xarray_opening.share_chunks(lambda data: isinstance(innermost(data), LazyArray))
 
 
 def check_coordinate(array: StoredArray) -> None:

@@ -19,7 +19,7 @@ from xr_backend.graph.chunks import Chunks, length_of, outer_chunks, point_chunk
 from xr_backend.graph.functions import answer
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.recipes.base import Cooked, recipe_of, with_recipe
-from xr_backend.graph.recipes.elementwise import are_operands, elementwise
+from xr_backend.graph.recipes.elementwise import Operator, are_operands, elementwise
 from xr_backend.graph.recipes.narrowing import batched, narrowed
 from xr_backend.graph.recipes.selected import as_selection
 from xr_backend.graph.recipes.stored import Stored, layer_of, view_array
@@ -78,7 +78,11 @@ class SourceArray(Cooked, metaclass=_PassesForArray):
     def with_prototype(self, prototype: Prototype) -> Array | None:
         """The same values read into other blocks, or None if they are not just the store's."""
         layer = layer_of(self)
-        return None if layer is None else _like(layer, layer.view.with_prototype(prototype), self.chunks)
+        return (
+            None
+            if layer is None
+            else _like(layer, layer.view.with_prototype(prototype), self.chunks)
+        )
 
     def __getitem__(self, key: Any) -> Any:
         items = self._resolve(key)
@@ -88,7 +92,9 @@ class SourceArray(Cooked, metaclass=_PassesForArray):
         if selection.is_whole(self.shape):
             # As with NumPy, writing to what a list selected leaves the original alone.
             return self.copy() if _array_ranks(items) else self
-        return self._select(selection, partial(outer_chunks, self.chunks, items), partial(_indexed, items))
+        return self._select(
+            selection, partial(outer_chunks, self.chunks, items), partial(_indexed, items)
+        )
 
     @property
     def vindex(self) -> Any:
@@ -113,11 +119,17 @@ class SourceArray(Cooked, metaclass=_PassesForArray):
         if axes and order == tuple(range(self.ndim)):
             return self
         chunks = tuple(self.chunks[axis] for axis in order)
-        return self._select(Selection.transposing(self.shape, order), lambda: chunks, partial(np.transpose, axes=order))
+        return self._select(
+            Selection.transposing(self.shape, order),
+            lambda: chunks,
+            partial(np.transpose, axes=order),
+        )
 
-    def broadcast_to(self, shape: tuple[int, ...]) -> Any:
+    def _broadcast(self, shape: tuple[int, ...]) -> Any:
         old = [*((None,) * (len(shape) - self.ndim)), *self.chunks]
-        chunks = tuple(c if c and length_of(c) == n else (n,) for c, n in zip(old, shape, strict=True))
+        chunks = tuple(
+            c if c and length_of(c) == n else (n,) for c, n in zip(old, shape, strict=True)
+        )
         selection = Selection.broadcasting(self.shape, shape)
         return self._select(selection, lambda: chunks, partial(np.broadcast_to, shape=shape))
 
@@ -223,11 +235,13 @@ class SourceArray(Cooked, metaclass=_PassesForArray):
         return as_selection(plainly(recast(self, Array)), self, selection)
 
 
-def _operator(name: str) -> Callable[..., Any]:
-    own = getattr(Array, name)
+def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
+    own, call = getattr(Array, f"__{'r' * reflected}{name}__"), partial(elemwise, Operator(name))
 
     def method(*operands: Any) -> Any:
-        return elementwise(name.strip("_"), own, *operands) if are_operands(operands) else own(*operands)
+        if not are_operands(operands):
+            return own(*operands)
+        return elementwise(name, call, *operands[:: -1 if reflected else 1])
 
     return method
 
@@ -242,10 +256,11 @@ def _reduction(name: str) -> Callable[..., Any]:
     return method
 
 
-_BINARY = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()  # noqa: SIM905
-_OTHERS = "lt le gt ge eq ne neg abs invert".split()  # noqa: SIM905
-for _name in (*_BINARY, *(f"r{each}" for each in _BINARY), *_OTHERS):
-    setattr(SourceArray, f"__{_name}__", _operator(f"__{_name}__"))
+for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+    setattr(SourceArray, f"__{_name}__", _operator(_name))
+    setattr(SourceArray, f"__r{_name}__", _operator(_name, reflected=True))
+for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"):
+    setattr(SourceArray, f"__{_name}__", _operator(_name))
 for _name in ("sum", "mean", "min", "max", "var", "std", "prod", "any", "all", "argmin", "argmax"):
     setattr(SourceArray, _name, _reduction(_name))
 
@@ -261,9 +276,15 @@ def _unpickled(*arguments: Any) -> Array:
 
 def _indexed(items: list[Any], array: Array) -> Array:
     """Dask mistakes some keys that hold None, or that begin beyond an end."""
-    key = [pos.as_index(item) if isinstance(item, range) else item for item in items if item is not ...]
+    key = [
+        pos.as_index(item) if isinstance(item, range) else item for item in items if item is not ...
+    ]
     taken = array[tuple(item for item in key if item is not None)]
-    return taken[tuple(None if each is None else slice(None) for each in key if type(each) is not int)]
+    if all(item is not None for item in key):
+        return taken
+    return taken[
+        tuple(None if each is None else slice(None) for each in key if type(each) is not int)
+    ]
 
 
 def _as_scalar(blocks: Any, join: Any) -> Any:

@@ -116,7 +116,9 @@ class FoldLayer(LazyLayer):
             step = -(-_DEEP // math.prod(max(chunks[axis]) for axis in folding.axes))
             return [(indexes[n : n + step], folding, None) for n in range(0, len(indexes), step)]
         runs: list[Any] = []
-        for index, labels in zip(indexes, np.split(folding.groups, np.cumsum(chunks[-1])), strict=False):
+        for index, labels in zip(
+            indexes, np.split(folding.groups, np.cumsum(chunks[-1])), strict=False
+        ):
             found = np.unique(labels[labels >= 0])
             own = np.where(labels < 0, -1, found.searchsorted(labels))
             runs.append(([index], replace(folding, groups=own), found))

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import product
 from typing import Any, Literal
 
@@ -125,7 +125,9 @@ class FoldedRead(Read):
         cuts: list[list[Positions]] = [[range(length)] for length in self.shape]
         if source.prototype == NUMPY and not source.array.store.remote:
             size = math.prod(self.shape) * source.dtype.itemsize
-            for n, (axes, (positions, *_)) in enumerate((s.axes, s.positions) for s in self.segments):
+            for n, (axes, (positions, *_)) in enumerate(
+                (s.axes, s.positions) for s in self.segments
+            ):
                 grid = source.array.meta.shards[axes[0]]
                 if size > most and isinstance(positions, range) and grid.is_regular:
                     objects = max(1, len(pos.touched(positions, grid.sizes[0])) * most // size)

@@ -10,12 +10,22 @@ from typing import Any
 import dask.array as da
 import numpy as np
 
-from xr_backend.graph.recipes import joins, reductions, windows
+from xr_backend.graph.recipes import joins, products, reductions, windows
 from xr_backend.graph.recipes.elementwise import are_operands, elementwise
 
 _ELEMENTWISE = """where clip round around real imag angle fix sinc i0 isclose nan_to_num isreal
 iscomplex isneginf isposinf zeros_like ones_like full_like""".split()  # noqa: SIM905
-_SETTINGS = {"dtype", "decimals", "deg", "rtol", "atol", "equal_nan", "fill_value", "a_min", "a_max"}
+_SETTINGS = {
+    "dtype",
+    "decimals",
+    "deg",
+    "rtol",
+    "atol",
+    "equal_nan",
+    "fill_value",
+    "a_min",
+    "a_max",
+}
 _signature = cache(inspect.signature)
 
 
@@ -31,7 +41,9 @@ def answer(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> A
 
 
 def _elementwise(name: str, *arguments: Any, **options: Any) -> Any:
-    if options.keys() - _SETTINGS or any(getattr(v, "ndim", 0) != 0 for k, v in options.items() if k != "dtype"):
+    if options.keys() - _SETTINGS or any(
+        getattr(v, "ndim", 0) != 0 for k, v in options.items() if k != "dtype"
+    ):
         return None
     if not arguments or not are_operands(arguments) or (name == "where" and len(arguments) != 3):
         return None
@@ -46,20 +58,22 @@ def _transpose(a: Any, axes: Any = None) -> Any:
 def _broadcast_to(array: Any, shape: Any) -> Any:
     if not isinstance(shape, tuple) or not array.size > 0 or shape == array.shape:
         return None
-    return array.broadcast_to(shape) if np.broadcast_shapes(array.shape, shape) == shape else None
+    return array._broadcast(shape) if np.broadcast_shapes(array.shape, shape) == shape else None
 
 
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
-    **{getattr(np, name): partial(_elementwise, name) for name in _ELEMENTWISE if hasattr(np, name)},
+    **{
+        getattr(np, name): partial(_elementwise, name) for name in _ELEMENTWISE if hasattr(np, name)
+    },
     **{getattr(np, name): partial(reductions.reduce, name) for name in reductions.NAMES},
     **{getattr(np, name): partial(windows.running, name) for name in windows.RUNNING},
     np.amax: partial(reductions.reduce, "max"),
     np.amin: partial(reductions.reduce, "min"),
     np.broadcast_to: _broadcast_to,
     np.concatenate: joins.concatenate,
-    np.einsum: reductions.einsum,
+    np.einsum: products.einsum,
     np.pad: windows.pad,
     np.stack: joins.stack,
-    np.tensordot: reductions.tensordot,
+    np.tensordot: products.tensordot,
     np.transpose: _transpose,
 }

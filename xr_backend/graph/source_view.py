@@ -14,7 +14,14 @@ from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
 from xr_backend.codecs.sharding import WholeShard
-from xr_backend.graph.chunks import MOST_HELD, are_cells, block_limit, preferred_blocks, snap
+from xr_backend.graph.chunks import (
+    MOST_HELD,
+    are_cells,
+    axis_of,
+    block_limit,
+    preferred_blocks,
+    snap,
+)
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.segments import AxisSegments, Piece, PointSegments, Segment
 from xr_backend.graph.tasks import Gather
@@ -86,7 +93,7 @@ class SourceView(Cached):
             read *= min(length, max((cells if index.dims else stored).sizes))
         if read * self.source.dtype.itemsize <= block_limit():
             return True
-        return read <= 2 * math.prod(max(sizes) for sizes in chunks if sizes)
+        return read <= 2 * math.prod(max(axis_of(sizes).sizes) for sizes in chunks if sizes)
 
     def source_views(self) -> Iterator[SourceView]:
         yield self

@@ -33,7 +33,10 @@ class DeviceTotals:
         """Queue the adding of `values[*frames, patch, *cells]`, from frame `first` on."""
         values = plain(values).reshape(-1, len(patches), self._footprint.cells)
         values = values.astype(np.float32) if values.dtype.name == "bfloat16" else values
-        totals, same = self._totals[:, first : first + len(values)], Transform.identity(values.dtype)
+        totals, same = (
+            self._totals[:, first : first + len(values)],
+            Transform.identity(values.dtype),
+        )
         for each, (table, weights, *cells) in self._lists:
             terms = each.terms(patches, table, *cells)
             add(Job(self._fold, totals, values, same, weights[None], terms), compiled=True)

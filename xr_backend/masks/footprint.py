@@ -102,7 +102,9 @@ class Footprint:
         inside[targets] = _join([cut.cells for cut in cuts if cut.cells is not None])
 
         used = np.bincount(patches, counts).clip(max=cells).astype(np.intp)
-        return cls(len(masks), shape, corners, shards, used, dense, TermList(table, weights, inside))
+        return cls(
+            len(masks), shape, corners, shards, used, dense, TermList(table, weights, inside)
+        )
 
 
 def in_shard_order(chunks: Ints, axes: Sequence[Along]) -> tuple[Ints, Ints, Ints]:

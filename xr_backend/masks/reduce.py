@@ -92,7 +92,9 @@ class Reduction:
         return prototype.from_host(result) if isinstance(prototype, CuPyPrototype) else result
 
 
-def reduce_block(block: Any, footprint: Footprint, wanted: NDArray[np.bool_], fold: Fold, compiled: bool) -> Any:
+def reduce_block(
+    block: Any, footprint: Footprint, wanted: NDArray[np.bool_], fold: Fold, compiled: bool
+) -> Any:
     """As `Reduction.run`, for a block of `(*frames, *cells)` that is the footprint's one patch."""
     count = wanted.size
     numbers = pos.compact(np.where(wanted.reshape(-1), np.arange(count), count))

@@ -46,7 +46,9 @@ class Masks:
             if self.weights is not None:
                 mask = mask * pos.take(self.weights[0], box)
             if mask.dtype.kind == "f" and not np.isfinite(mask).all():
-                raise ValueError("masks holds NaN or an infinity. For 'outside', use masks.fillna(0).")
+                raise ValueError(
+                    "masks holds NaN or an infinity. For 'outside', use masks.fillna(0)."
+                )
             yield region, box, mask
 
     def _boxes_in_stack(self) -> Iterator[tuple[int, list[range]]]:

@@ -78,7 +78,9 @@ class Terms(NamedTuple):
     A term takes a stretch of a list, which has a weight and a cell for each entry.
     """
 
-    table: Any  # a column for each term: its patch, its slot, and where its stretch starts and stops
+    table: (
+        Any  # a column for each term: its patch, its slot, and where its stretch starts and stops
+    )
     cells: Any  # of each entry; None if each term takes the first cells of its patch
     longest: int  # of the stretches
     first_patch: int = 0  # the number that the table gives the values' first

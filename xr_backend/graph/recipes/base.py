@@ -11,6 +11,7 @@ import dask
 from dask.array.core import Array
 
 from xr_backend.compat.dask_arrays import mark_layer, recast
+from xr_backend.graph.linked import last_layer
 from xr_backend.indexing.selection import Selection
 
 DEEPEST = 100  # steps. Each holds a graph, and all that walks them recurses.
@@ -78,12 +79,18 @@ def recipe_of(array: Any) -> Recipe | None:
 
 
 def with_recipe(array: Array, recipe: Recipe, kind: type) -> Array:
-    """The same graph, as an array of this class. Past the deepest step, a plain array."""
+    """The same graph, as an array of this class. Past the deepest step, it has no recipe."""
     if recipe.depth > DEEPEST or math.isnan(array.size):
-        return recast(array, Array)
-    mark_layer(array, kind)
+        return without_recipe(array, kind)
+    mark_layer(last_layer(array), kind)
     array = recast(array, kind)
     vars(array)["recipe"] = array.name, array.chunks, recipe
+    return array
+
+
+def without_recipe(array: Array, kind: type) -> Array:
+    array = recast(array, kind)
+    vars(array).pop("recipe", None)
     return array
 
 

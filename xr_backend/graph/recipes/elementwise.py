@@ -2,18 +2,37 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterable
 from functools import partial
+from inspect import Signature
 from typing import Any
 
 import numpy as np
 from dask.array.core import Array, asanyarray
 
 from xr_backend.compat.dask_arrays import recast
-from xr_backend.graph.recipes.base import Constant, Cooked, recipe_of, with_recipe
+from xr_backend.graph.linked import on_tops
+from xr_backend.graph.recipes.base import Constant, Cooked, recipe_of, with_recipe, without_recipe
 from xr_backend.graph.recipes.steps import Elementwise
 from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.memory.cuda import is_on_device
+
+
+class Operator:
+    """One of the module `operator`. Dask looks at its signature at each step, and parsing that of a
+    built-in function takes a third of the step's time."""
+
+    __signature__ = Signature()
+
+    def __init__(self, name: str) -> None:
+        self.__name__ = name
+
+    def __call__(self, *operands: Any) -> Any:
+        return getattr(operator, f"__{self.__name__}__")(*operands)
+
+    def __dask_tokenize__(self) -> object:
+        return "operator", self.__name__
 
 
 def are_operands(arguments: Iterable[Any]) -> bool:
@@ -31,12 +50,12 @@ def elementwise(name: str, call: Callable[..., Any], *given: Any) -> Any:
     """`call(*given)`, which is the NumPy function or the operator of this name."""
     kind = kind_of(given)
     arguments = [as_operand(each, kind) for each in given]
-    result = call(*arguments)
+    result = on_tops(call, arguments)
     for each, argument in zip(given, arguments, strict=True):
         if result is argument:
             return each
     if not can_remember(result, arguments):
-        return result
+        return without_recipe(result, kind) if isinstance(result, Array) else result
     arguments = [_in_blocks_of(result, each) for each in arguments]
     return with_recipe(result, Elementwise(name, arguments, partial(elementwise, name, call)), kind)
 

@@ -108,7 +108,9 @@ def folded(
     )
     view = layer_of(values)
     annotations = {**((view is not None and view.annotations) or {}), **dask.get_annotations()}
-    layer = FoldLayer(reduction, how.conclusion, groups.sizes if groups else None, view, annotations)
+    layer = FoldLayer(
+        reduction, how.conclusion, groups.sizes if groups else None, view, annotations
+    )
     graph = HighLevelGraph.from_collections(layer.name, layer, arrays[view is not None :])
     if view is not None:
         sources = source_layers(each.source for each in view.view.source_views())

@@ -55,7 +55,9 @@ def _as_view(arrays: Sequence[Any], axis: int) -> Array | None:
     axis = normalize_axis_index(axis, arrays[0].ndim)
     kinds = {(a.dtype, a.ndim, a.shape[:axis], a.shape[axis + 1 :]) for a in arrays}
     prototype, annotations = recipes[0].source.prototype, recipes[0].layer.annotations
-    alike = (r.source.prototype == prototype and r.layer.annotations == annotations for r in recipes)
+    alike = (
+        r.source.prototype == prototype and r.layer.annotations == annotations for r in recipes
+    )
     if len(kinds) > 1 or not all(alike):
         return None
     arrays = [array for array in arrays if array.size]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,9 +12,15 @@ import dask
 import numpy as np
 from dask.array.core import Array
 
-from xr_backend.graph.chunks import BATCH_BYTES, Chunks, axis_of, block_limit, merged_chunks, sizes_along
+from xr_backend.graph.chunks import (
+    BATCH_BYTES,
+    Chunks,
+    axis_of,
+    block_limit,
+    merged_chunks,
+    sizes_along,
+)
 from xr_backend.graph.costs import cells_touched, decoded_items
-from xr_backend.graph.names import digest
 from xr_backend.graph.recipes.base import Join, Part, Recipe, Wanted, heft_of, is_known, recipe_of
 from xr_backend.graph.recipes.selected import Selected, by_dask
 from xr_backend.graph.recipes.steps import split
@@ -66,14 +72,14 @@ class _Walk:
 
     def __init__(self) -> None:
         self._built: dict[Hashable, Array] = {}
-        self._token = cache(lambda selection: digest(selection.shape, selection.indexes))
+        self._token = cache(_token)
         self._factored = cache(_factored)
 
     def reads_less(self, array: Array, selection: Selection) -> bool:
         base, whole = array, selection
         if isinstance(recipe := recipe_of(array), Selected):
             base, whole = recipe.operands[0], recipe.selection.then(selection)
-        if recipe_of(base) is None or self._factored(whole, ())[0].size > _LESS * base.size:
+        if recipe_of(base) is None or self._distinct(whole) > _LESS * base.size:
             return False
         narrow = self.leaves(array, selection, widen=False)
         wide = self.leaves(array, selection, widen=True) if narrow else None
@@ -81,10 +87,11 @@ class _Walk:
             return False
         if wide.keys() - narrow.keys():
             return True
+        changed = [leaf for leaf in wide if self._tokens(narrow[leaf]) != self._tokens(wide[leaf])]
         return any(
             _cost(leaf, narrow[leaf], parts) <= _LESS * _cost(leaf, wide[leaf], parts)
             for parts in (False, True)
-            for leaf in narrow.keys() & wide.keys()
+            for leaf in changed
         )
 
     def leaves(
@@ -111,7 +118,9 @@ class _Walk:
             if isinstance(recipe, Stored):
                 found[recipe].append(selection)
             elif recipe.operands:
-                parts, _ = self._step(recipe, Part(array, selection, (None,) * len(selection.shape)))
+                parts, _ = self._step(
+                    recipe, Part(array, selection, (None,) * len(selection.shape))
+                )
                 todo += [part[:2] for part in parts]
         return found
 
@@ -120,7 +129,9 @@ class _Walk:
         same = (new in (None, old) for new, old in zip(chunks, array.chunks, strict=False))
         if selection.is_whole(array.shape) and all(same):
             return array
-        if (recipe := recipe_of(array)) is None or not (recipe.operands or isinstance(recipe, Stored)):
+        if (recipe := recipe_of(array)) is None or not (
+            recipe.operands or isinstance(recipe, Stored)
+        ):
             return by_dask(*part)
         if (key := (recipe, self._token(selection), chunks)) not in self._built:
             if isinstance(recipe, Stored):
@@ -132,6 +143,15 @@ class _Walk:
                     result = join(*operands)
             self._built[key] = result
         return self._built[key]
+
+    def _distinct(self, selection: Selection) -> int:
+        """How many of the array's values it takes."""
+        if all(isinstance(at, range) for _, at in selection.indexes):
+            return math.prod({dims: len(at) for dims, at in selection.indexes}.values())
+        return self._factored(selection, ())[0].size
+
+    def _tokens(self, selections: Iterable[Selection]) -> set[Hashable]:
+        return {*map(self._token, selections)}
 
     def _step(self, recipe: Recipe, part: Part) -> tuple[list[Part], Join]:
         array, selection, chunks = part
@@ -164,6 +184,11 @@ def _scattered_axis(array: Array, selection: Selection, core: Sequence[int]) -> 
                 if 1 < len(cells_touched(positions, axis_of(array.chunks[axis]))) <= _MOST_COPIES:
                     return axis
     return None
+
+
+def _token(selection: Selection) -> Hashable:
+    each = (at if isinstance(at, range) else at.tobytes() for _, at in selection.indexes)
+    return selection.shape, *(dims for dims, _ in selection.indexes), *each
 
 
 def _itself(array: Array) -> Array:
@@ -216,7 +241,9 @@ def _natural(chunks: Chunks, selection: Selection, dim: int) -> tuple[int, ...]:
 def _widened(selection: Selection, array: Array) -> Selection:
     """All of the blocks that it touches."""
     along: list[Positions] = []
-    for (_, positions), sizes, length in zip(selection.indexes, array.chunks, array.shape, strict=True):
+    for (_, positions), sizes, length in zip(
+        selection.indexes, array.chunks, array.shape, strict=True
+    ):
         grid = axis_of(sizes)
         blocks = cells_touched(positions, grid)
         if isinstance(blocks, range) and blocks.step == 1:

@@ -137,7 +137,9 @@ class Concatenated(Recipe):
             indexes = list(some.indexes)
             dims, positions = indexes.pop(self._axis)
             if not self._stacked:
-                indexes.insert(self._axis, Index(dims, pos.shift(positions, -self._edges.start(number))))
+                indexes.insert(
+                    self._axis, Index(dims, pos.shift(positions, -self._edges.start(number)))
+                )
             parts.append(Part(self.operands[number], Selection(some.shape, tuple(indexes)), wanted))
         return parts, lambda *arrays: join(*(array.astype(self._dtype) for array in arrays))
 
@@ -154,10 +156,16 @@ def split(
     (dim,) = dims
 
     def along(some: Positions) -> Selection:
-        return Selection.outer([some if n == dim else range(k) for n, k in enumerate(selection.shape)])
+        return Selection.outer(
+            [some if n == dim else range(k) for n, k in enumerate(selection.shape)]
+        )
 
     def sizes(some: Positions) -> Wanted:
-        own = sizes_along(all_of, some) if (all_of := chunks[dim]) and isinstance(some, range) else None
+        own = (
+            sizes_along(all_of, some)
+            if (all_of := chunks[dim]) and isinstance(some, range)
+            else None
+        )
         return (*chunks[:dim], own, *chunks[dim + 1 :])
 
     def join(*arrays: Any) -> Array:

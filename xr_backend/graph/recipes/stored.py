@@ -54,5 +54,9 @@ def view_array(
     if isinstance(meta, np.ndarray) and not chunks:
         meta[...] = np.zeros((), meta.dtype)  # Dask computes with a 0-d meta's one value
     # Empty blocks need no source, and `HighLevelGraph.validate` refuses an unused dependency.
-    graph = layer.graph() if all(view.shape) else HighLevelGraph({layer.name: layer}, {layer.name: set()})
+    graph = (
+        layer.graph()
+        if all(view.shape)
+        else HighLevelGraph({layer.name: layer}, {layer.name: set()})
+    )
     return with_recipe(new_array(graph, layer.name, chunks, view.shape, meta), recipe, kind)

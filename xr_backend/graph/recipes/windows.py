@@ -50,7 +50,9 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
     return with_recipe(result, Along(array, axes, cover, stretch), type(array)) if axes else result
 
 
-def sliding(own: Callable[..., Any], array: Array, window_shape: Any, axis: Any = None, **options: Any) -> Any:
+def sliding(
+    own: Callable[..., Any], array: Array, window_shape: Any, axis: Any = None, **options: Any
+) -> Any:
     """`own` is a `sliding_window_view`."""
     result = own(array, window_shape, axis=axis, **options)
     if axis is None or not can_remember(result, [array]):

@@ -15,8 +15,8 @@ from xr_backend.graph.rewrites.fetches import FetchCount, add_fetches
 from xr_backend.graph.rewrites.folded import fold_reads
 from xr_backend.graph.rewrites.overlaps import share_overlaps
 from xr_backend.graph.rewrites.shared import narrow_shared
-from xr_backend.graph.tasks import ReadTask
 from xr_backend.graph.rewrites.unshared import narrow_unshared
+from xr_backend.graph.tasks import ReadTask
 from xr_backend.read.source import Source
 
 

@@ -70,7 +70,9 @@ class Assemble:
             result = np.empty_like(blocks[0], order="C", shape=self.shape)
             for block, (selection, place) in zip(blocks, self.pieces, strict=True):
                 outer = [index.positions for index in selection.indexes]
-                taken = pos.take(block, outer) if len(outer) == len(place) else selection.pick(block)
+                taken = (
+                    pos.take(block, outer) if len(outer) == len(place) else selection.pick(block)
+                )
                 pos.put(result, place, taken)
         return result
 
@@ -107,7 +109,10 @@ def _shared(name: Key, source: Source, reads: Reads, late: Set[Key]) -> Tasks:
         if key not in chunks
     }
     for key in chunks.keys() - keys:
-        taken = [(_taking(owners[n], reads[key], pieces[key, n][1]), pieces[key, n][0]) for n in holders[key]]
+        taken = [
+            (_taking(owners[n], reads[key], pieces[key, n][1]), pieces[key, n][0])
+            for n in holders[key]
+        ]
         refs = (TaskRef(keys[n]) for n in holders[key])
         tasks[key] = UnfusedTask(key, Assemble(reads[key].shape, tuple(taken)), *refs)
     return tasks
@@ -134,12 +139,16 @@ def _overlapping(chunks: dict[Key, Ints], late: Set[Key]) -> dict[Key, Ints]:
     sizes = [len(each) for each in chunks.values()]
     _, which, uses = np.unique(np.concatenate([*chunks.values()]), False, True, True)
     late_uses = np.bincount(which, np.repeat([key in late for key in chunks], sizes))
-    shared = np.logical_or.reduceat(((uses > 1) & (late_uses > 0))[which], np.cumsum([0, *sizes[:-1]]))
+    shared = np.logical_or.reduceat(
+        ((uses > 1) & (late_uses > 0))[which], np.cumsum([0, *sizes[:-1]])
+    )
     found = [item for item, overlaps in zip(chunks.items(), shared, strict=True) if overlaps]
     return dict(sorted(found, key=lambda item: -len(item[1])))
 
 
-def _boxes(chunks: dict[Key, Ints], counts: Sequence[int]) -> tuple[list[Box], dict[Key, list[int]]]:
+def _boxes(
+    chunks: dict[Key, Ints], counts: Sequence[int]
+) -> tuple[list[Box], dict[Key, list[int]]]:
     """Boxes that have each chunk once, none larger than a read, and those that each read needs."""
     numbers = np.unique(np.concatenate([*chunks.values()]))
     box_of = np.full(len(numbers), -1)

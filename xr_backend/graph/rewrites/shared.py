@@ -16,8 +16,8 @@ import numpy as np
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
 
-from xr_backend.graph.tasks import Gather, Read, ReadTask, plain_read
 from xr_backend.graph.rewrites.unshared import Tasks, read_key, read_taking, references
+from xr_backend.graph.tasks import Gather, Read, ReadTask, plain_read
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.read.parts import Parting, decoded_bytes

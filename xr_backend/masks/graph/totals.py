@@ -84,7 +84,9 @@ def totals_array(
         made = [Task((f"part-{name}", *index, n), *call) for n, call in enumerate(calls)]
         tasks.update((task.key, task) for task in made)
         if made:
-            tasks[key] = Task(key, _add, job.fold, (*wanted.shape, *tail), *(task.ref() for task in made))
+            tasks[key] = Task(
+                key, _add, job.fold, (*wanted.shape, *tail), *(task.ref() for task in made)
+            )
         else:
             tasks[key] = Task(key, _untouched, job.fold, prototype, wanted, tail)
 
@@ -111,7 +113,9 @@ def conclude(totals: Array, regions: tuple[int, ...], how: str) -> Array:
 
 def merged(fold: Fold, first: Array, second: Array) -> Array:
     axes = range(first.ndim)
-    return blockwise(partial(_add, fold, None), axes, first, axes, second, axes, meta=meta_of(first))
+    return blockwise(
+        partial(_add, fold, None), axes, first, axes, second, axes, meta=meta_of(first)
+    )
 
 
 def _add(fold: Fold, shape: tuple[int, ...] | None, first: Any, *others: Any) -> Any:

@@ -15,8 +15,8 @@ from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import UnsupportedError
 from xr_backend.graph.array import from_source
-from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.graph.layer import ViewLayer
+from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.graph.source_view import SourceView
 from xr_backend.graph.views import View
 from xr_backend.indexing import positions as pos

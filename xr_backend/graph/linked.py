@@ -1,0 +1,91 @@
+"""Steps that take no longer at the end of a long graph than at its start.
+
+Dask copies the list of all earlier layers at each step, so that a loop takes quadratic time.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+from dask.array.core import Array
+from dask.highlevelgraph import HighLevelGraph
+
+from xr_backend.compat.dask_arrays import recast
+
+_LONG = 64  # layers
+
+
+def on_tops(call: Callable[..., Any], arguments: Sequence[Any]) -> Any:
+    """`call(*arguments)`, made on stand-ins for any long graphs, which have just their last layer."""
+    given, earlier = list(arguments), {}
+    for n, each in enumerate(arguments):
+        if isinstance(each, Array) and (top := _top(each.dask, each.name)) is not None:
+            given[n], earlier[each.name] = recast(each, type(each)), each.dask
+            given[n].dask = HighLevelGraph({each.name: top}, {each.name: set()})
+    result = call(*given)
+    if not earlier or not isinstance(result, Array):
+        return result
+    for each, stand_in in zip(arguments, given, strict=True):
+        if result is stand_in:
+            return each
+    graph, result = result.dask, recast(result, Array)
+    own = {k: (v, graph.dependencies[k]) for k, v in graph.layers.items() if k not in earlier}
+    result.dask = LinkedGraph(own, [v for k, v in earlier.items() if k in graph.layers])
+    return result
+
+
+def last_layer(array: Array) -> Any:
+    top = _top(array.dask, array.name)
+    return array.dask.layers.get(array.name) if top is None else top
+
+
+def _top(graph: HighLevelGraph, name: str) -> Any:
+    """The layer of this name, if the graph is long."""
+    if isinstance(graph, LinkedGraph) and name in (own := graph.links[0]):
+        return own[name][0]
+    return graph.layers.get(name) if len(graph.layers) > _LONG else None
+
+
+class LinkedGraph(HighLevelGraph):
+    """Some layers, each with its dependencies, over earlier graphs. It is put together only when
+    it is looked at, and then lets go of those."""
+
+    def __init__(
+        self, own: dict[str, tuple[Any, set[str]]], earlier: Sequence[HighLevelGraph]
+    ) -> None:
+        self.links, self.key_dependencies = (own, earlier), {}
+
+    @property
+    def layers(self) -> Any:  # type: ignore[override]
+        return self._whole.layers
+
+    @property
+    def dependencies(self) -> Any:  # type: ignore[override]
+        return self._whole.dependencies
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return HighLevelGraph, (self.layers, self.dependencies)
+
+    @cached_property
+    def _whole(self) -> HighLevelGraph:
+        """As in Dask, a later operand's layer overrules an earlier one's of the same name."""
+        layers: dict[str, Any] = {}
+        dependencies: dict[str, set[str]] = {}
+        todo: list[HighLevelGraph] = [self]
+        seen: dict[int, HighLevelGraph] = {}
+        while todo:
+            if id(graph := todo.pop()) in seen:
+                continue
+            seen[id(graph)] = graph
+            if isinstance(graph, LinkedGraph):
+                own, earlier = graph.links
+                todo += earlier
+            else:
+                own = {k: (v, graph.dependencies[k]) for k, v in graph.layers.items()}
+            for name in reversed([name for name in own if name not in layers]):
+                layers[name], dependencies[name] = own[name]
+        whole = HighLevelGraph(dict(reversed(layers.items())), dependencies)
+        self.links = self.links[0], [whole]
+        return whole
