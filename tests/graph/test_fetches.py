@@ -95,7 +95,7 @@ def test_with_little_room_the_right_blocks_are_fetched(web, monkeypatch, analysi
     shape = {"shape": (48, 2, 2), "chunks": (1, 1, 1), "dimension_names": ["t", "y", "x"]}
     zarr.create_group(web.root / "s").create_array("t2m", dtype="f4", **shape)
     web.index_pages = True
-    monkeypatch.setattr(narrowing, "merged_chunks", lambda chunks, *_: chunks)  # a task for each
+    monkeypatch.setattr(narrowing, "merged_sizes", lambda sizes, _: sizes)  # a task for each
     lazy, waited = analysis(opened(web, memory_bytes=2 * 8 * 4)), []
     monkeypatch.setattr(readahead, "getsizeof", lambda _: 4)
     monkeypatch.setattr(

@@ -20,7 +20,7 @@ from xr_backend.indexing.grid import Axis
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
 MOST_HELD = 4  # blocks' worth of reads that one task may need at once
-BATCH_BYTES = 2**25  # enough work for a task, that the scheduler's share is small
+BATCH_BYTES = 2**24  # enough work for a task, that the scheduler's share is small
 _parse_bytes = lru_cache(maxsize=8)(parse_bytes)
 
 
@@ -110,17 +110,12 @@ def are_cells(sizes: tuple[int, ...], cells: Axis) -> bool:
     return none_empty(sizes) and cells == axis_of(sizes)
 
 
-def merged_chunks(chunks: Chunks, axes: Sequence[int], factor: int) -> Chunks:
-    """With up to `factor` blocks as one, along the last of these axes first, and evenly."""
-    merged = list(chunks)
-    for axis in reversed(axes):
-        count = len(chunks[axis])
-        if (most := min(factor, count)) > 1:
-            fewer = -(-count // most)
-            starts = np.arange(fewer) * count // fewer
-            merged[axis] = tuple(np.add.reduceat(chunks[axis], starts).tolist())
-            factor //= -(-count // fewer)
-    return tuple(merged)
+def merged_sizes(sizes: tuple[int, ...], most: int) -> tuple[int, ...]:
+    """With up to so many blocks as one, and about as many in each."""
+    if most < 2:
+        return sizes
+    count = -(-len(sizes) // most)
+    return tuple(np.add.reduceat(sizes, np.arange(count) * len(sizes) // count).tolist())
 
 
 def outer_chunks(chunks: Chunks, items: Sequence[Any]) -> Chunks:

@@ -27,6 +27,7 @@ from xr_backend.read.fetch.prefetched import StoredChunks
 from xr_backend.read.source import Source
 from xr_backend.read.transform import Transform
 from xr_backend.reduce.blocks import add
+from xr_backend.reduce.extremes import Extreme
 from xr_backend.reduce.fold import Fold, Job, Terms
 from xr_backend.runtime.scratch import PassingScratch
 
@@ -37,7 +38,7 @@ _SLAB_BYTES = 2**22  # stays in cache, and outweighs what Python spends on a rea
 class Folding:
     """Given blocks, each followed by its weights if there are any, gives their totals."""
 
-    fold: Fold
+    fold: Fold | Extreme
     axes: tuple[int, ...]
     weighted: bool
     compiled: bool
@@ -62,6 +63,8 @@ class Folding:
         self, totals: Any, values: Any, transform: Transform, weights: Any, box: Sequence[Positions]
     ) -> None:
         """The values lie in this box of their block."""
+        if isinstance(self.fold, Extreme):
+            return self.fold.add(_within(totals, box)[:, 0], values)
         if weights is not None:
             weights = _beside(values, _within(weights, box))
         job = Job(self.fold, _within(totals, box), values, transform, weights)
@@ -144,17 +147,14 @@ class FoldedRead(Read):
 class Merge:
     """Given totals, merges them. With groups, each brings those `from` some `to` their places."""
 
-    fold: Fold
+    fold: Fold | Extreme
     groups: int = 1
     moves: tuple[tuple[Positions, Positions], ...] | None = None  # for each: (to, from)
 
     def __call__(self, first: Any, *others: Any) -> Any:
         with device_of(first):
             if self.moves is None:
-                totals = first.copy() if others else first
-                for more in others:
-                    self.fold.merge(totals, more)
-                return totals
+                return self.fold.merged(first, *others)
             totals = self.fold.start((self.groups, *first.shape[2:]), first)
             for more, (to, start) in zip((first, *others), self.moves, strict=True):
                 some = totals[:, pos.as_index(to)]
@@ -192,7 +192,7 @@ class Conclusion:
             case "share":
                 return totals[0] / self.whole
             case "sum" | "extreme":
-                return totals[1]
+                return totals[-1]
             case "mean":
                 return totals[1] / totals[0]
         freedom = totals[0] - self.ddof

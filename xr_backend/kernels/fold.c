@@ -1,19 +1,12 @@
-/* Folding an array's values into running totals, a strip at a time, in float64.
- * reduce/fold.py says what the totals are, and reduce/plain.py is the oracle. */
+/* Walking an array's values a strip at a time, and folding them into its totals. */
 
 #include <math.h>
 #include <stdlib.h>
 
 #include "kernels.h"
 
-enum { DEEPEST = 64 }; /* the rows that are added one after another, which bounds the error */
-enum { AHEAD = 2 };    /* the rows that are sent for before they are due */
-enum { SHORT = 16 };   /* too few items along an axis to fill vectors */
-
-/* A processor confuses loads and stores that are a multiple of 4 kB apart, hence the gaps. */
-typedef struct {
-    _Alignas(LINE) double planes[MOST_TOTALS][STRIP + 3 * LINE / sizeof(double)];
-} Totals;
+enum { DEEPEST = 256 }; /* the rows that are added one after another, which bounds the error */
+enum { SHORT = 16 };    /* too few items along an axis to fill vectors */
 
 /* Where a walk is. Along the listed axis, `pick` counts in the list, and `value` stays. */
 typedef struct {
@@ -27,135 +20,67 @@ typedef struct {
     const Folding *job;
     Dim kept[MOST_AXES], reduced[MOST_AXES], along;
     Size kept_count, reduced_count;
-    Size width, rows; /* of the strips, and how many `recent` holds */
-    bool spilled;     /* whether `earlier` holds any */
+    Size width, depth; /* of the strips, and how many `recent` holds */
+    bool spilled;      /* whether `earlier` holds any */
     Totals recent, earlier;
+    Rows waiting; /* strips of one length, in place or in these rooms */
+    _Alignas(LINE) double values[MOST_ROWS][STRIP + LINE / sizeof(double)];
+    _Alignas(LINE) double weights[MOST_ROWS][STRIP + LINE / sizeof(double)];
 } Term;
 
-static Size plane_count(const Fold *fold) {
-    return fold->kind == MOMENTS ? 4 : 2;
+static bool is_dense(const uint8_t *items, Size step, Size size) {
+    return step == size && (uintptr_t)items % (size_t)size == 0;
 }
 
-static void clear(const Fold *fold, Totals *totals, Size count) {
-    double extreme = fold->kind == LEAST_OF ? INFINITY : fold->kind == MOST_OF ? -INFINITY : 0;
-    for (Size plane = 0; plane < plane_count(fold); plane++)
-        for (Size n = 0; n < count; n++) totals->planes[plane][n] = plane == 1 ? extreme : 0;
-}
-
-/* A NaN wins, and stays. */
-INLINE double lesser(double best, double value) {
-    return (value < best) | (value != value) ? value : best;
-}
-
-INLINE double greater(double best, double value) {
-    return (value > best) | (value != value) ? value : best;
-}
-
-#define EACH_VALUE(step)                                                                          \
-    for (Size n = 0; n < count; n++) {                                                            \
-        double value = values[n], weight = weighted ? weights[n] : 1;                             \
-        bool counts = (((value >= low) & (value <= high)) != outside) & (weight != skipped);      \
-        tally[n] += fold->kind == SUM ? (counts ? 1.0 : 0.0) * weight : counts ? 1.0 : 0.0;       \
-        step;                                                                                     \
-    }
-
-INLINE void add_loops(const Fold *restrict fold, Totals *restrict totals,
-                      const double *restrict values, const double *restrict weights, Size count,
-                      bool weighted, bool outside) {
-    double *tally = totals->planes[0], *first = totals->planes[1];
-    double *mean = totals->planes[2], *squares = totals->planes[3];
-    double low = fold->low, high = fold->high, skipped = weighted && fold->masks ? 0 : NAN;
-    if (fold->kind == SUM) {
-        EACH_VALUE(first[n] += (counts ? value : 0.0) * weight)
-    } else if (fold->kind == LEAST_OF) {
-        EACH_VALUE(first[n] = lesser(first[n], counts ? value : INFINITY))
-    } else if (fold->kind == MOST_OF) {
-        EACH_VALUE(first[n] = greater(first[n], counts ? value : -INFINITY))
-    } else { /* Welford's update, of the distances from the first value */
-        EACH_VALUE(first[n] = counts & (tally[n] == 1) ? value : first[n];
-                   double delta = counts ? value - first[n] - mean[n] : 0.0;
-                   double move = delta / (counts ? tally[n] : 1.0);
-                   mean[n] += move; squares[n] += delta * (delta - move))
-    }
-}
-
-VECTORIZED void add_row(const Fold *fold, Totals *totals, const double *values,
-                        const double *weights, Size count) {
-    if (weights && fold->outside)
-        add_loops(fold, totals, values, weights, count, true, true);
-    else if (weights)
-        add_loops(fold, totals, values, weights, count, true, false);
-    else if (fold->outside)
-        add_loops(fold, totals, values, NULL, count, false, true);
-    else
-        add_loops(fold, totals, values, NULL, count, false, false);
-}
-
-/* Adds those from `skipped` on in `from` to the first in `to`, which they must not overlap. */
-VECTORIZED void merge(const Fold *fold, Totals *to, const Totals *from, Size skipped, Size count) {
-    double *restrict tally = to->planes[0], *restrict first = to->planes[1];
-    double *restrict mean = to->planes[2], *restrict squares = to->planes[3];
-    const double *more = from->planes[0] + skipped, *other = from->planes[1] + skipped;
-    if (fold->kind == SUM) {
-        for (Size n = 0; n < count; n++) first[n] += other[n];
-    } else if (fold->kind == LEAST_OF) {
-        for (Size n = 0; n < count; n++) first[n] = lesser(first[n], other[n]);
-    } else if (fold->kind == MOST_OF) {
-        for (Size n = 0; n < count; n++) first[n] = greater(first[n], other[n]);
-    } else {
-        const double *its_mean = from->planes[2] + skipped, *its = from->planes[3] + skipped;
-        for (Size n = 0; n < count; n++) {
-            first[n] = tally[n] == 0 ? other[n] : first[n];
-            double delta = more[n] == 0 ? 0.0 : other[n] - first[n] + (its_mean[n] - mean[n]);
-            double move = delta * (more[n] / (more[n] == 0 ? 1.0 : tally[n] + more[n]));
-            mean[n] += move;
-            squares[n] += its[n] + delta * (move * tally[n]);
-        }
-    }
-    for (Size n = 0; n < count; n++) tally[n] += more[n];
-}
-
-static const uint8_t *start_of(const Folding *job, Place at) {
-    return job->picks ? at.value + job->picks[at.pick] * job->cells.values : at.value;
-}
-
-static bool is_dense(const uint8_t *doubles, Size step) {
-    return step == sizeof(double) && (uintptr_t)doubles % sizeof(double) == 0;
-}
-
-/* A strip of values, as a read would give them and then as float64: in `room`, or in place. */
-static const double *load(const Term *term, Place at, Size count, double *room) {
+/* A strip of values as a read would give them, in the rule's result type: in `room`, or in place. */
+static const void *load(const Term *term, Place at, Size count, void *room) {
     const Folding *job = term->job;
     const Rule *rule = &job->rule;
-    Size size = job->itemsize;
-    _Alignas(LINE) uint8_t raw[STRIP * sizeof(double)], single[STRIP * sizeof(float)];
+    Size size = job->itemsize, step = term->along.values;
+    bool plain = rule->packed == rule->work && rule->work == rule->result && !rule->computes &&
+                 !rule->missing_count;
+    _Alignas(LINE) uint8_t stored[STRIP * sizeof(double)], unpacked[STRIP * sizeof(double)];
+    uint8_t *raw = plain ? room : stored;
     const uint8_t *from = raw;
     if (term->along.picks) {
         pick_items(raw, at.value, job->cells.values, job->picks + at.pick, count, size);
     } else {
-        at.value = start_of(job, at);
-        if (term->along.values == size && !rule->swapped)
+        if (job->picks) at.value += job->picks[at.pick] * job->cells.values;
+        /* The strips between this one and the next in memory are too many for the processor. */
+        for (Size byte = 0; step == size && count == STRIP && byte < STRIP * size; byte += LINE)
+            FORESEE((uintptr_t)at.value + (size_t)(STRIP * size + byte));
+        if (is_dense(at.value, step, size) && !rule->swapped)
             from = at.value;
         else
-            copy_items(raw, size, at.value, term->along.values, count, size);
+            copy_items(raw, size, at.value, step, count, size);
     }
     if (rule->swapped) swap_bytes(raw, count, size);
-    bool unchanged = rule->packed == 'd' && rule->work == 'd' && rule->result == 'd' &&
-                     !rule->computes && !rule->missing_count;
-    if (unchanged && from != raw && is_dense(from, size)) return (const void *)from;
-    unpack(rule->work == 'f' ? single : (uint8_t *)room, from, count, rule);
-    if (rule->work == 'd' && rule->result == 'f')
-        unpack(single, (uint8_t *)room, count, &(Rule){.packed = 'd', .work = 'f'});
-    if (rule->work == 'f' || rule->result == 'f')
-        unpack((uint8_t *)room, single, count, &(Rule){.packed = 'f', .work = 'd'});
+    if (plain) return from == at.value ? at.value : room;
+    unpack(rule->work == rule->result ? room : unpacked, from, count, rule);
+    if (rule->work != rule->result)
+        unpack(room, unpacked, count, &(Rule){.packed = rule->work, .work = rule->result});
     return room;
 }
 
 static const double *load_weights(const Term *term, Place at, Size count, double *room) {
-    if (!term->job->weighted) return NULL;
-    if (is_dense(at.weight, term->along.weights)) return (const void *)at.weight;
-    copy_items((uint8_t *)room, sizeof *room, at.weight, term->along.weights, count, sizeof *room);
+    Size step = term->along.weights;
+    if (is_dense(at.weight, step, sizeof *room)) return (const void *)at.weight;
+    copy_items((uint8_t *)room, sizeof *room, at.weight, step, step ? count : 1, sizeof *room);
     return room;
+}
+
+/* Copies the values to `room`, with NaN for those of weight 0. */
+static void mask(const Term *term, int row, Size count, void *room) {
+    const Rows *rows = &term->waiting;
+    const double *weights = rows->weights[row];
+    const float *singles = rows->values[row];
+    const double *doubles = rows->values[row];
+    for (Size n = 0, step = term->along.weights != 0; n < count; n++) {
+        if (rows->single)
+            ((float *)room)[n] = weights[n * step] ? singles[n] : NAN;
+        else
+            ((double *)room)[n] = weights[n * step] ? doubles[n] : NAN;
+    }
 }
 
 static Place moved(Place at, const Dim *dim, Size steps) {
@@ -163,38 +88,43 @@ static Place moved(Place at, const Dim *dim, Size steps) {
                    at.total + steps * dim->totals, at.pick + steps * dim->picks};
 }
 
-static void add_strip(Term *term, Place at, Size count) {
-    const Folding *job = term->job;
-    _Alignas(LINE) double values[STRIP], weights[STRIP];
-    if (term->rows++ == DEEPEST) {
-        if (!term->spilled) clear(&job->fold, &term->earlier, term->width);
-        merge(&job->fold, &term->earlier, &term->recent, 0, term->width);
-        clear(&job->fold, &term->recent, term->width);
+static void add_waiting(Term *term, Size count) {
+    const Fold *fold = &term->job->fold;
+    if (!term->waiting.count) return;
+    if ((term->depth += term->waiting.count) > DEEPEST) {
+        if (!term->spilled) clear_totals(fold, &term->earlier, term->width);
+        merge_totals(fold, &term->earlier, &term->recent, 0, term->width);
+        clear_totals(fold, &term->recent, term->width);
         term->spilled = true;
-        term->rows = 1;
+        term->depth = term->waiting.count;
     }
-    add_row(&job->fold, &term->recent, load(term, at, count, values),
-            load_weights(term, at, count, weights), count);
+    add_to_totals(fold, &term->recent, &term->waiting, count);
+    term->waiting.count = 0;
 }
 
-/* Adds `length` values along the strips' axis, at each position along the reduced ones. */
-static void add_rows(Term *term, Size depth, Place at, Size length) {
+static void add_strip(Term *term, Place at, Size count) {
+    const Folding *job = term->job;
+    Rows *rows = &term->waiting;
+    int row = rows->count++;
+    rows->values[row] = load(term, at, count, term->values[row]);
+    rows->weights[row] = job->weighted ? load_weights(term, at, count, term->weights[row]) : NULL;
+    if (job->weighted && job->fold.masks && job->fold.kind != SUM) {
+        mask(term, row, count, term->values[row]);
+        rows->values[row] = term->values[row];
+    }
+    if (rows->count == MOST_ROWS) add_waiting(term, count);
+}
+
+/* Adds the values from `start` to `stop` along the strips' axis, for all the reduced positions. */
+static void add_rows(Term *term, Size depth, Place at, Size start, Size stop) {
     if (depth == term->reduced_count) {
-        for (Size done = 0; done < length; done += term->width)
-            add_strip(term, moved(at, &term->along, done), LEAST(term->width, length - done));
+        for (Size done = start; done < stop; done += term->width)
+            add_strip(term, moved(at, &term->along, done), LEAST(term->width, stop - done));
         return;
     }
     const Dim *dim = term->reduced + depth;
-    const Folding *job = term->job;
-    bool scattered = depth + 1 == term->reduced_count && length <= STRIP &&
-                     term->along.values == job->itemsize;
-    for (Size n = 0; n < dim->length; n++) {
-        if (scattered && n + AHEAD < dim->length) { /* the processor does not foresee such rows */
-            const uint8_t *row = start_of(job, moved(at, dim, n + AHEAD));
-            for (Size byte = 0; byte < length * job->itemsize; byte += LINE) PREFETCH(row + byte, 0);
-        }
-        add_rows(term, depth + 1, moved(at, dim, n), length);
-    }
+    for (Size n = 0; n < dim->length; n++)
+        add_rows(term, depth + 1, moved(at, dim, n), start, stop);
 }
 
 /* Folds all that belongs to `count` neighbouring totals, in lanes of this width. */
@@ -202,15 +132,19 @@ static void fold_into(Term *term, Place at, Size length, Size width, Size count)
     const Fold *fold = &term->job->fold;
     Size planes = plane_count(fold), apart = term->job->plane_step, step = term->along.totals;
     term->width = width;
-    term->rows = term->spilled = 0;
-    clear(fold, &term->recent, width);
-    add_rows(term, 0, at, length);
-    if (term->spilled) merge(fold, &term->recent, &term->earlier, 0, width);
+    term->depth = term->spilled = 0;
+    clear_totals(fold, &term->recent, width);
+    Size whole = length - length % width;
+    add_rows(term, 0, at, 0, whole);
+    add_waiting(term, width);
+    if (whole < length) add_rows(term, 0, at, whole, length);
+    add_waiting(term, length - whole);
+    if (term->spilled) merge_totals(fold, &term->recent, &term->earlier, 0, width);
     for (; width > count; width -= width / 2)
-        merge(fold, &term->recent, &term->recent, width - width / 2, width / 2);
+        merge_totals(fold, &term->recent, &term->recent, width - width / 2, width / 2);
     for (Size n = 0; n < planes; n++)
         copy_items((uint8_t *)term->earlier.planes[n], 8, at.total + n * apart, step, count, 8);
-    merge(fold, &term->earlier, &term->recent, 0, count);
+    merge_totals(fold, &term->earlier, &term->recent, 0, count);
     for (Size n = 0; n < planes; n++)
         copy_items(at.total + n * apart, step, (uint8_t *)term->earlier.planes[n], 8, count, 8);
 }
@@ -228,7 +162,9 @@ static void fold_kept(Term *term, Size depth, Place at) {
     } else { /* each lane should get several values, since it takes a step to merge it */
         Size all = length;
         for (Size n = 0; n < term->reduced_count; n++) all *= term->reduced[n].length;
-        fold_into(term, at, length, LEAST(LEAST(length, STRIP), (all / 64 + 2) * 8), 1);
+        Size width = SHORT;
+        while (width < STRIP && 4 * MOST_ROWS * width <= all) width *= 2;
+        fold_into(term, at, length, LEAST(length, width), 1);
     }
 }
 
@@ -290,6 +226,9 @@ bool fold_term(const Folding *job, Size patch, Size slot, Size start, Size stop)
     term.job = job;
     arrange(&term, (Dim){stop - start, job->picks ? 0 : job->cells.values, job->cells.weights, 0,
                          job->picks != NULL});
+    term.waiting = (Rows){.single = job->rule.result == 'f'};
+    if (job->weighted && job->fold.kind == SUM)
+        term.waiting.weighing = term.along.weights ? BY_VALUE : BY_ROW;
     fold_kept(&term, 0,
               (Place){job->values + patch * job->patches.values,
                       job->weights + start * job->cells.weights,

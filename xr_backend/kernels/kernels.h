@@ -15,16 +15,18 @@
 
 #ifdef __GNUC__
 #define INLINE static inline __attribute__((always_inline))
-#define PREFETCH(address, to_write) __builtin_prefetch(address, to_write)
+#define PREFETCH(address) __builtin_prefetch(address, 1)
+#define FORESEE(number) __builtin_prefetch((const void *)(number), 0, 2)
 #else
 #define INLINE static __forceinline
-#define PREFETCH(address, to_write) ((void)(address))
+#define PREFETCH(address) ((void)(address))
+#define FORESEE(number) ((void)(number))
 #endif
 
 /* A second copy of a function, with wider vectors, that the loader picks where they exist. It must
  * be static: GCC would export it, for any library to replace, and Clang 14 would not link it. */
 #if defined(__x86_64__) && defined(__GLIBC__)
-#define VECTORIZED static __attribute__((target_clones("avx512f", "avx2", "default")))
+#define VECTORIZED static __attribute__((target_clones("avx2", "default")))
 #else
 #define VECTORIZED static
 #endif
@@ -214,16 +216,37 @@ typedef struct {
 bool place_shard(Walk *walk, Shard shard, Tally *tally);
 void place_files(Walk *walk, Files files, Tally *tally);
 
-/* ---- fold.c: from an array's values to running totals */
+/* ---- totals.c: the arithmetic of a fold */
 
 enum { SUM, LEAST_OF, MOST_OF, MOMENTS };
-enum { MOST_TOTALS = 4 };
+enum { MOST_ROWS = 4 };
 
 typedef struct {
     int kind;
     double low, high;
     int outside, masks;
 } Fold;
+
+/* A processor confuses loads and stores that are a multiple of 4 kB apart, hence the gaps. */
+typedef struct {
+    _Alignas(LINE) double planes[4][STRIP + 3 * LINE / sizeof(double)];
+} Totals;
+
+/* Strips of doubles, or of floats, that go to the same totals. */
+typedef struct {
+    const void *values[MOST_ROWS];
+    const double *weights[MOST_ROWS];
+    int count;
+    bool single;
+    enum { UNWEIGHTED, BY_ROW, BY_VALUE } weighing;
+} Rows;
+
+Size plane_count(const Fold *fold);
+void clear_totals(const Fold *fold, Totals *totals, Size count);
+void add_to_totals(const Fold *fold, Totals *totals, const Rows *rows, Size count);
+void merge_totals(const Fold *fold, Totals *to, const Totals *from, Size skipped, Size count);
+
+/* ---- fold.c: from an array's values to its totals */
 
 /* An axis, and the steps along it: in bytes, and in the list of picks. */
 typedef struct {

@@ -175,7 +175,7 @@ static bool place_rows(Walk *walk, const Axis *axis, Size from, uint8_t *to, Siz
     to += inner->begin->to;
     for (Size n = 0; n < count; n++, from += axis->step, to += axis->to_step) {
         for (Size at = 0; n + ahead < count && at < bytes + LINE; at += LINE)
-            PREFETCH(to + ahead * axis->to_step + LEAST(at, bytes - 1), 1);
+            PREFETCH(to + ahead * axis->to_step + LEAST(at, bytes - 1));
         if (!copies || from < chunk->first || from + length > chunk->stop) {
             if (!place_row(walk, inner, from, to, length)) return false;
         } else if (chunk->shuffled) {

@@ -36,11 +36,12 @@ class Transform:
 
     @cached_property
     def widening(self) -> Transform:
-        """Itself if it unpacks. Otherwise the same values as float64, booleans being 0 and 1."""
+        """Itself if it unpacks. Otherwise the same values as floats, booleans being 0 and 1."""
         if self.unpacks:
             return self
         packed = np.dtype("u1") if self.packed.kind == "b" else self.packed.newbyteorder("=")
-        return Transform(packed, np.dtype(float), np.dtype(float))
+        wide = np.result_type(packed, np.float32)
+        return Transform(packed, wide, wide)
 
     @property
     def unpacks(self) -> bool:

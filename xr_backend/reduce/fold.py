@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.memory.cuda import is_on_device
 from xr_backend.read.transform import Transform
+from xr_backend.runtime.scratch import fresh
 
 MOST_AXES = 8
 
@@ -42,9 +44,19 @@ class Fold(NamedTuple):
 
     def start(self, shape: tuple[int, ...], like: Any) -> Any:
         """The totals of no values, where `like` lives."""
-        totals = np.zeros_like(like, np.float64, "C", shape=(self.planes, *shape))
-        if self.kind in (Kind.MIN, Kind.MAX):
-            totals[1:].fill(inf if self.kind == Kind.MIN else -inf)
+        totals = _room((self.planes, *shape), like)
+        totals[:1].fill(0)
+        totals[1:].fill({Kind.MIN: inf, Kind.MAX: -inf}.get(self.kind, 0))
+        return totals
+
+    def merged(self, first: Any, *others: Any) -> Any:
+        """The totals of them all, which leaves each as it is."""
+        if not others:
+            return first
+        totals = _room(first.shape, first)
+        totals[...] = first
+        for more in others:
+            self.merge(totals, more)
         return totals
 
     def merge(self, totals: Any, more: Any) -> None:
@@ -59,6 +71,10 @@ class Fold(NamedTuple):
                 best = np.minimum if self.kind == Kind.MIN else np.maximum
                 best(totals[1:], more[1:], out=totals[1:])
             totals[:1] += more[:1]
+
+
+def _room(shape: tuple[int, ...], like: Any) -> Any:
+    return type(like)(shape, float) if is_on_device(like) else fresh(shape, np.dtype(float))
 
 
 def _merge_moments(*planes: Any) -> None:

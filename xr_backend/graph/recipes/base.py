@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 import dask
@@ -44,11 +43,20 @@ class Recipe:
         self.annotations = dask.get_annotations()
         self.known: bool = all(each and each.known for each in recipes)
         """Whether only our own steps lie under it, so that its blocks are plain NumPy or CuPy."""
+        self.least_heft = 0
+        self._hefts: dict[int | None, int] = {}
 
-    @cached_property
-    def heft(self) -> int:
-        """The bytes of the largest block, or read, on the way to one of its blocks."""
-        return max(map(heft_of, self.operands), default=0)
+    def heft(self, axis: int | None) -> int:
+        """The bytes of the largest block or read that would grow with its blocks along this axis,
+        or along any."""
+        if axis not in self._hefts:
+            under = (heft_of(*pair) for pair in self._following(axis))
+            self._hefts[axis] = max(self.least_heft, *under, 0)
+        return self._hefts[axis]
+
+    def _following(self, axis: int | None) -> Iterable[tuple[Array, int | None]]:
+        """The operands that vary along the axis, each with the axis of its own, if that is known."""
+        return [(operand, None) for operand in self.operands]
 
     def cover(self, stretches: Sequence[range]) -> Sequence[range]:
         """What it would make along the `core` axes, where these stretches are wanted."""
@@ -57,7 +65,7 @@ class Recipe:
     def parts(self, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
         """What a selection of the result needs, and a function that makes it of those.
 
-        The selection is the first of `indexing.factors.factored`.
+        The selection is the first of `indexing.factors.factored`; with no `core`, in any order.
         """
         raise NotImplementedError
 
@@ -99,8 +107,10 @@ def is_known(array: Any) -> bool:
     return recipe is not None and recipe.known
 
 
-def heft_of(array: Array) -> int:
+def heft_of(array: Array, axis: int | None = None) -> int:
     recipe = recipe_of(array)
     if isinstance(recipe, Constant):  # which is cut to suit the others
         return 0
-    return max(math.prod(array.chunksize) * array.dtype.itemsize, recipe.heft if recipe else 0)
+    return max(
+        math.prod(array.chunksize) * array.dtype.itemsize, recipe.heft(axis) if recipe else 0
+    )

@@ -24,6 +24,7 @@ from xr_backend.graph.recipes.readings import indicator, uncast, zeroed
 from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import device_of, is_on_device
+from xr_backend.reduce.extremes import Extreme
 from xr_backend.reduce.fold import MOST_AXES, Fold, Kind
 from xr_backend.runtime.options import Options
 
@@ -44,7 +45,7 @@ class Recast(NamedTuple):
     """A statistic of an array, as a fold of it or of one that it was made from."""
 
     values: Array
-    fold: Fold
+    fold: Fold | Extreme
     conclusion: Conclusion
 
 
@@ -73,6 +74,17 @@ def as_fold(name: str, array: Array, dtype: np.dtype, depth: int, ddof: Any = 0)
         if 256**values.dtype.itemsize * (depth if stem == "sum" else 1) > 2**53:
             return None
     return Recast(values, fold, Conclusion(statistic, dtype, ddof, int(fewest), depth))
+
+
+def as_extreme(name: str, array: Array) -> Recast | None:
+    """NumPy's min, max, nanmin or nanmax, unless the values are packed or on a GPU."""
+    stem, view = name.removeprefix("nan"), layer_of(array)
+    if stem not in ("min", "max") or array.dtype == bool or is_on_device(meta_of(array)):
+        return None
+    if view is not None and any(each.source.transform.unpacks for each in view.view.source_views()):
+        return None
+    ufunc = f"f{stem}" if stem != name and array.dtype.kind == "f" else f"{stem}imum"
+    return Recast(array, Extreme(ufunc, array.dtype), Conclusion("extreme", array.dtype))
 
 
 def can_fold(array: Array) -> bool:

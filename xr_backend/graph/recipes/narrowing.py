@@ -17,7 +17,7 @@ from xr_backend.graph.chunks import (
     Chunks,
     axis_of,
     block_limit,
-    merged_chunks,
+    merged_sizes,
     sizes_along,
 )
 from xr_backend.graph.costs import cells_touched, decoded_items
@@ -52,11 +52,14 @@ def batched(array: Any, axes: Sequence[int] | None = None, size: int = BATCH_BYT
     """The same values, with blocks joined along these axes until each is about `size` of work."""
     if not is_known(array) or not array.size:
         return array
-    factor = min(size, block_limit()) // max(1, heft_of(array))
-    chunks = merged_chunks(array.chunks, range(array.ndim) if axes is None else axes, factor)
+    chunks, size = list(array.chunks), min(size, block_limit())
+    for axis in reversed(range(array.ndim) if axes is None else axes):
+        if len(sizes := chunks[axis]) > 1:
+            chunks[axis] = merged_sizes(sizes, size // max(1, heft_of(array, axis)))
+            size //= -(-len(sizes) // len(chunks[axis]))
     if array.npartitions < 4 * math.prod(map(len, chunks)):
         return array
-    return rebuilt(array, Selection.whole(array.shape), chunks)
+    return rebuilt(array, Selection.whole(array.shape), tuple(chunks))
 
 
 def rebuilt(array: Array, selection: Selection, chunks: Wanted) -> Array:
@@ -198,9 +201,14 @@ def _itself(array: Array) -> Array:
 def _factored(
     selection: Selection, covered: tuple[tuple[int, range], ...]
 ) -> tuple[Selection, Selection]:
-    """The first is the selection itself if it can be, so that what is known of it is found."""
+    """If the second would only transpose, the first is the selection itself: a step between two
+    others would hide them from a fold."""
     first, rest = factored(selection, dict(covered))
-    return selection if not covered and rest.is_whole(first.shape) else first, rest
+    pairs = zip(rest.indexes, first.shape, strict=True)
+    is_whole = all(pos.is_all(at, length) for (_, at), length in pairs)
+    if is_whole and not covered and sorted(rest.flat_dims) == [*range(len(rest.shape))]:
+        return selection, Selection.whole(selection.shape)
+    return first, rest
 
 
 def _hull(positions: Positions) -> range:

@@ -85,7 +85,7 @@ def _contracted(
 
     places = {label: n for n, label in enumerate([*summed, *output], -len(summed))}
     recipe = Mapped(again, arrays, [[places[label] for label in each] for each in inputs])
-    recipe.heft = heft or recipe.heft
+    recipe.least_heft = heft
     return with_recipe(result, recipe, kind_of(arrays))
 
 

@@ -29,7 +29,7 @@ def reduce(name: str, a: Any, axis: Any = None, *, keepdims: Any = False, **opti
     except (TypeError, ValueError):
         return None
     kept = [n for n in range(a.ndim) if n not in axes]
-    heft = None
+    heft = 0
     if axes and (how := _as_fold(name, a, axes, options)):
         result, heft = folds.folded(how, axes)
         if keepdims:
@@ -46,7 +46,7 @@ def reduce(name: str, a: Any, axis: Any = None, *, keepdims: Any = False, **opti
     places = dict(zip(kept, kept if keepdims else range(len(kept)), strict=True))
     places |= zip(axes, range(-len(axes), 0), strict=True)
     recipe = Mapped(again, [a], [[places[n] for n in range(a.ndim)]])
-    recipe.heft = heft or recipe.heft
+    recipe.least_heft = heft
     return with_recipe(result, recipe, type(a))
 
 
@@ -59,6 +59,8 @@ def _as_fold(name: str, a: Array, axes: tuple[int, ...], options: dict[str, Any]
         return None
     if not isinstance(ddof, numbers.Real):
         return None
+    if extreme := folds.as_extreme(name, a):
+        return extreme
     result = np.dtype(dtype or getattr(np, stem)(np.ones(1, a.dtype)).dtype)
     depth = math.prod(a.shape[axis] for axis in axes)
     how = folds.as_fold(name, a, result, depth, ddof)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,10 @@ class Selected(Recipe):
             operand, selection = earlier.operands[0], earlier.selection.then(selection)
         super().__init__([operand])
         self.selection: Selection = selection
+
+    def _following(self, axis: int | None) -> Iterable[tuple[Array, int | None]]:
+        along = (n for n, index in enumerate(self.selection.indexes) if axis in index.dims)
+        return super()._following(axis) if axis is None else [(self.operands[0], n) for n in along]
 
 
 def as_selection(result: Array, operand: Array, selection: Selection) -> Array:

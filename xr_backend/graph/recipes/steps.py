@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,13 @@ class Mapped(Recipe):
     def parts(self, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
         pairs = zip(self.operands, self._places, strict=True)
         return [self._part(*pair, selection, chunks) for pair in pairs], self._join
+
+    def _following(self, axis: int | None) -> Iterable[tuple[Array, int | None]]:
+        if axis is None:
+            return super()._following(axis)
+        pairs = zip(self.operands, self._places, strict=True)
+        own = ((operand, places.index(axis)) for operand, places in pairs if axis in places)
+        return [(operand, n) for operand, n in own if operand.shape[n] > 1]
 
     def _part(
         self, operand: Array, places: Sequence[int], selection: Selection, chunks: Wanted

@@ -27,8 +27,11 @@ class Stored(Recipe):
         self.layer, self.source = layer, next(layer.view.source_views()).source
         self.known = isinstance(self.source.prototype, BuiltinPrototype)
 
+    def heft(self, axis: int | None) -> int:
+        return self._read
+
     @cached_property
-    def heft(self) -> int:
+    def _read(self) -> int:
         items = decoded_items(self.layer.view) // math.prod(map(len, self.layer.chunks))
         return items * self.source.dtype.itemsize
 

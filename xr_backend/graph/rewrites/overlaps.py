@@ -42,15 +42,17 @@ def share_overlaps(layers: list[Tasks], late: list[Tasks], sources: Mapping[Key,
     reads that have none in common."""
     marked = {key for layer in late for key, task in layer.items() if plain_read(task)}
     by_source: dict[Key, Reads] = defaultdict(dict)
+    homes: dict[Key, set[int]] = defaultdict(set)  # the reads of one view keep apart by themselves
     reads: Tasks = {}
     for layer in layers if marked else ():
         for key, task in layer.items():
             if (read := plain_read(task)) and isinstance(task, Task):
                 by_source[task.args[0].key][key], reads[key] = read, task
+                homes[task.args[0].key].add(id(layer))
     new: Tasks = {}
     for name, own in by_source.items():
         source = sources.get(name)
-        if source and isinstance(source.prototype, BuiltinPrototype) and len(own) > 1:
+        if source and isinstance(source.prototype, BuiltinPrototype) and len(homes[name]) > 1:
             new |= _shared(name, source, own, marked) if own.keys() & marked else {}
     for layer in layers if new else ():
         for key in layer.keys() & new.keys():

@@ -118,11 +118,9 @@ def merged(fold: Fold, first: Array, second: Array) -> Array:
     )
 
 
-def _add(fold: Fold, shape: tuple[int, ...] | None, first: Any, *others: Any) -> Any:
-    with device_of(first):
-        totals = first.copy() if others else first
-        for more in others:
-            fold.merge(np.moveaxis(totals, -1, 0), np.moveaxis(more, -1, 0))
+def _add(fold: Fold, shape: tuple[int, ...] | None, *parts: Any) -> Any:
+    with device_of(parts[0]):
+        totals = np.moveaxis(fold.merged(*(np.moveaxis(part, -1, 0) for part in parts)), 0, -1)
         return totals.reshape(shape or totals.shape)
 
 
