@@ -17,7 +17,8 @@ from pathlib import Path
 from install_check import run
 
 ROOT = Path(__file__).resolve().parent.parent
-TESTS = ["tests/kernels", "tests/read/test_parts.py", "-k", "not cluster", "-m", "not gpu"]
+TESTS = ["tests/kernels", "tests/reduce", "tests/read/test_parts.py"]
+TESTS += ["-k", "not cluster", "-m", "not gpu"]
 PYTEST = ["-m", "pytest", "-q", "-o", "addopts=", "-o", "markers=gpu", "--capture=sys", *TESTS]
 
 # A buffer that claims to be longer than its memory, which the sanitizer must notice.

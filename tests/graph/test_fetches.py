@@ -16,7 +16,7 @@ from dask.graph_manipulation import clone
 
 import xr_backend as xb
 from tests import cases
-from xr_backend.graph.recipes import narrowing
+from xr_backend.graph.recipes import batching
 from xr_backend.graph.tasks import ReadTask
 from xr_backend.read.fetch import readahead
 from xr_backend.runtime import cache
@@ -95,7 +95,7 @@ def test_with_little_room_the_right_blocks_are_fetched(web, monkeypatch, analysi
     shape = {"shape": (48, 2, 2), "chunks": (1, 1, 1), "dimension_names": ["t", "y", "x"]}
     zarr.create_group(web.root / "s").create_array("t2m", dtype="f4", **shape)
     web.index_pages = True
-    monkeypatch.setattr(narrowing, "merged_sizes", lambda sizes, _: sizes)  # a task for each
+    monkeypatch.setattr(batching, "merged_sizes", lambda sizes, _: sizes)  # a task for each
     lazy, waited = analysis(opened(web, memory_bytes=2 * 8 * 4)), []
     monkeypatch.setattr(readahead, "getsizeof", lambda _: 4)
     monkeypatch.setattr(

@@ -26,7 +26,7 @@ def winds(tmp_path_factory):
     data = xr.Dataset({name: (DIMS, rng.random(SHAPE)) for name in "uv"}, coords)
     path = tmp_path_factory.mktemp("late")
     xb.to_zarr(
-        data, path, encoding=dict.fromkeys("uv", {"chunks": (10, 8, 8), "shards": (20, 32, 48)})
+        data, path, encoding={key: {"chunks": (10, 8, 8), "shards": (20, 32, 48)} for key in "uv"}
     )
     return path, data
 

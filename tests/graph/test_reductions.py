@@ -13,7 +13,7 @@ from dask.callbacks import Callback
 
 import xr_backend as xb
 from tests import cases
-from xr_backend.graph import fold_layer, fold_tasks, tasks
+from xr_backend.graph import fold_layer, folded_read, tasks
 from xr_backend.graph.recipes import folds
 
 pytestmark = pytest.mark.filterwarnings(
@@ -38,7 +38,7 @@ def real_store(path, rng):
 def check_random_reductions(path, seed, monkeypatch, **keywords):
     rng = np.random.default_rng(seed)
     # Small limits give these small arrays the many slabs, tasks and merges of large ones.
-    monkeypatch.setattr(fold_tasks, "_SLAB_BYTES", cases.choose(rng, [50, 2**22]))
+    monkeypatch.setattr(folded_read, "_SLAB_BYTES", cases.choose(rng, [50, 2**22]))
     monkeypatch.setattr(fold_layer, "_FAN_IN", range(2, 4))
     monkeypatch.setattr(folds, "DEEP", 2)
     keywords |= cases.choose(rng, [{}, {}, {"missing_chunks": "nan"}, {"unpack_dtype": "float32"}])
@@ -111,7 +111,7 @@ FROM_PACKED = {
 def test_no_block_is_unpacked_and_each_chunk_is_decoded_once(packed, name, prototype, monkeypatch):
     field, types, own = xb.open_zarr(packed[0], prototype=prototype).t2m, set(), tasks.read_block
     lazy = FROM_PACKED[name](field)
-    for module in (tasks, fold_tasks):
+    for module in (tasks, folded_read):
         monkeypatch.setattr(
             module, "read_block", lambda s, *a, **k: types.add(s.dtype) or own(s, *a, **k)
         )

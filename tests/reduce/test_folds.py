@@ -24,7 +24,7 @@ def random_values(rng, shape):
     dtype = np.dtype(
         choose(rng, ["?", "i1", "u2", "i2", ">i2", "i4", "u8", "f4", "f4", "f8", "f8"])
     )
-    values = rng.integers(0, 2 if dtype == bool else 40, shape).astype(dtype)
+    values = rng.integers(0, 2 if dtype.kind == "b" else 40, shape).astype(dtype)
     if dtype.kind == "f":
         values += rng.random(shape)
         values[rng.random(shape) < choose(rng, [0, 0.01, 0.5, 1])] = np.nan

@@ -24,8 +24,8 @@ class Regions:
         self.reduced = {dim for dim in data.dims if dim in masks.dims}
         if not self.reduced:
             raise ValueError(
-                f"masks, over {masks.dims}, shares no dimension with data, over {tuple(data.dims)}. "
-                "Give the dimensions to reduce the same names in both."
+                f"masks, over {masks.dims}, shares no dimension with data, over "
+                f"{tuple(data.dims)}. Give the dimensions to reduce the same names in both."
             )
         check_aligned("masks", masks, data)
         self.sizes = {dim: size for dim, size in masks.sizes.items() if dim not in self.reduced}

@@ -61,32 +61,28 @@ def share_chunks(is_ours: Callable[[Any], bool]) -> None:
         finally:
             _KNOWN.reset(token)
 
-    def diverted(
-        own: Callable[..., Any], data: Any, chunks: Any, *args: Any, **options: Any
-    ) -> Any:
-        known, dims, preferred = (
-            _KNOWN.get(None),
-            options.get("dims"),
-            options.get("preferred_chunks"),
-        )
-        if known is None or not dims or preferred is None or not is_ours(data):
-            return own(data, chunks, *args, **options)
-        given = [chunks.get(dim) for dim in dims] if isinstance(chunks, Mapping) else [chunks]
-        if any(isinstance(size, str) for size in given):  # "auto" weighs the axes together
-            keys = [(dim, dims, data.shape, data.dtype, repr(preferred)) for dim in dims]
-        else:
-            keys = [
-                (dim, n, repr(preferred.get(dim))) for dim, n in zip(dims, data.shape, strict=True)
-            ]
-        if not all(key in known for key in keys):
-            for key, sizes in zip(
-                keys, map(own(data, chunks, *args, **options).get, dims), strict=True
-            ):
-                known.setdefault(key, sizes)
-        return {dim: known[key] for dim, key in zip(dims, keys, strict=True)}
+    def diverted(own: Callable[..., Any], data: Any, chunks: Any, *args: Any, **more: Any) -> Any:
+        known = _KNOWN.get(None)
+        if known is None or not more.keys() >= {"dims", "preferred_chunks"} or not is_ours(data):
+            return own(data, chunks, *args, **more)
+        keys = _deciding(data, chunks, more["dims"], more["preferred_chunks"])
+        if not all(key in known for key in keys.values()):
+            for dim, sizes in own(data, chunks, *args, **more).items():
+                known.setdefault(keys[dim], sizes)
+        return {dim: known[key] for dim, key in keys.items()}
 
     wrap(_API, "_chunk_ds", opening)
     wrap(_API, "_get_chunk", diverted, positional=2)
+
+
+def _deciding(data: Any, chunks: Any, dims: Any, preferred: Any) -> dict[Hashable, Hashable]:
+    """For each dimension, all that decides its blocks. Only "auto" weighs them together."""
+    given = map(chunks.get, dims) if isinstance(chunks, Mapping) else [chunks]
+    if any(isinstance(size, str) for size in given):
+        return {dim: (dim, dims, data.shape, data.dtype, repr(preferred)) for dim in dims}
+    return {
+        dim: (dim, n, repr(preferred.get(dim))) for dim, n in zip(dims, data.shape, strict=True)
+    }
 
 
 def will_index() -> bool:

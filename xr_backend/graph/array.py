@@ -8,19 +8,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from dask.array.core import Array, elemwise, normalize_chunks
+from dask.array.core import Array, normalize_chunks
 from dask.base import is_dask_collection
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from xr_backend.catalog.metadata import check_objects
 from xr_backend.compat.dask_arrays import indexer, meta_of, recast
 from xr_backend.graph import hooks
+from xr_backend.graph.arithmetic import Arithmetic
 from xr_backend.graph.chunks import Chunks, length_of, outer_chunks, point_chunks, preferred_blocks
-from xr_backend.graph.functions import answer
 from xr_backend.graph.layer import ViewLayer
-from xr_backend.graph.recipes.base import Cooked, recipe_of, with_recipe
-from xr_backend.graph.recipes.elementwise import Operator, are_operands, elementwise
-from xr_backend.graph.recipes.narrowing import batched, narrowed
+from xr_backend.graph.recipes.base import recipe_of, with_recipe
+from xr_backend.graph.recipes.batching import batched
+from xr_backend.graph.recipes.narrowing import narrowed
 from xr_backend.graph.recipes.selected import as_selection
 from xr_backend.graph.recipes.stored import Stored, layer_of, view_array
 from xr_backend.graph.source_view import SourceView
@@ -71,7 +71,7 @@ class _PassesForArray(type):
         return hash(Array)
 
 
-class SourceArray(Cooked, metaclass=_PassesForArray):
+class SourceArray(Arithmetic, metaclass=_PassesForArray):
     """A step that has no recipe gives a plain Dask array. There must be no sibling class: Dask
     refuses arithmetic between two of its subclasses."""
 
@@ -181,36 +181,6 @@ class SourceArray(Cooked, metaclass=_PassesForArray):
             return _as_scalar, (join,)
         return join, arguments
 
-    def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        result = answer(func, args, kwargs) if recipe_of(self) is not None else None
-        return super().__array_function__(func, types, args, kwargs) if result is None else result
-
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        simple = method == "__call__" and ufunc.nout == 1 and ufunc.signature is None
-        if not simple or kwargs.keys() - {"dtype"} or not are_operands(inputs):
-            return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
-        return elementwise(ufunc.__name__, partial(elemwise, ufunc, **kwargs), *inputs)
-
-    def astype(self, dtype: Any, **kwargs: Any) -> Any:
-        return elementwise("astype", partial(Array.astype, dtype=dtype, **kwargs), self)
-
-    def clip(self, min: Any = None, max: Any = None) -> Any:
-        return np.clip(self, min, max) if recipe_of(self) else super().clip(min, max)
-
-    def round(self, decimals: int = 0) -> Any:
-        return np.round(self, decimals=decimals)
-
-    def conj(self) -> Any:
-        return np.conj(self)
-
-    @property
-    def real(self) -> Any:
-        return np.real(self)
-
-    @property
-    def imag(self) -> Any:
-        return np.imag(self)
-
     def _resolve(self, key: Any) -> list[Any] | None:
         """The key's items, or None if Dask should deal with it, if only to raise its own error."""
         given = key if isinstance(key, tuple) else (key,)
@@ -222,7 +192,7 @@ class SourceArray(Cooked, metaclass=_PassesForArray):
             return None
 
     def _select(
-        self, selection: Selection, chunks: Callable[[], Chunks], plainly: Callable[[Array], Array]
+        self, selection: Selection, chunks: Callable[[], Chunks], plainly: Callable[[Any], Any]
     ) -> Array:
         """`plainly` takes it from a plain Dask array, whose result has these `chunks`."""
         if (layer := layer_of(self)) is None:
@@ -233,36 +203,6 @@ class SourceArray(Cooked, metaclass=_PassesForArray):
         if result is not None:
             return result.copy()
         return as_selection(plainly(recast(self, Array)), self, selection)
-
-
-def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
-    own, call = getattr(Array, f"__{'r' * reflected}{name}__"), partial(elemwise, Operator(name))
-
-    def method(*operands: Any) -> Any:
-        if not are_operands(operands):
-            return own(*operands)
-        return elementwise(name, call, *operands[:: -1 if reflected else 1])
-
-    return method
-
-
-def _reduction(name: str) -> Callable[..., Any]:
-    own = getattr(Array, name)
-
-    def method(self: SourceArray, *args: Any, **kwargs: Any) -> Any:
-        result = answer(getattr(np, name), (self, *args), kwargs) if recipe_of(self) else None
-        return own(self, *args, **kwargs) if result is None else result
-
-    return method
-
-
-for _name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
-    setattr(SourceArray, f"__{_name}__", _operator(_name))
-    setattr(SourceArray, f"__r{_name}__", _operator(_name, reflected=True))
-for _name in ("lt", "le", "gt", "ge", "eq", "ne", "neg", "abs", "invert"):
-    setattr(SourceArray, f"__{_name}__", _operator(_name))
-for _name in ("sum", "mean", "min", "max", "var", "std", "prod", "any", "all", "argmin", "argmax"):
-    setattr(SourceArray, _name, _reduction(_name))
 
 
 def _like(layer: ViewLayer, view: View, chunks: Chunks) -> Array:
@@ -276,15 +216,11 @@ def _unpickled(*arguments: Any) -> Array:
 
 def _indexed(items: list[Any], array: Array) -> Array:
     """Dask mistakes some keys that hold None, or that begin beyond an end."""
-    key = [
-        pos.as_index(item) if isinstance(item, range) else item for item in items if item is not ...
-    ]
-    taken = array[tuple(item for item in key if item is not None)]
-    if all(item is not None for item in key):
-        return taken
-    return taken[
-        tuple(None if each is None else slice(None) for each in key if type(each) is not int)
-    ]
+    key = [pos.as_index(each) if isinstance(each, range) else each for each in items]
+    key = [each for each in key if each is not ...]
+    taken = array[tuple(each for each in key if each is not None)]
+    widening = [None if each is None else slice(None) for each in key if type(each) is not int]
+    return taken[tuple(widening)] if None in widening else taken
 
 
 def _as_scalar(blocks: Any, join: Any) -> Any:

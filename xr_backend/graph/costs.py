@@ -1,4 +1,4 @@
-"""Quick estimates of what a view decodes, which take no longer for a million chunks than for one."""
+"""Estimates of what a view decodes, as quick for a million chunks as for one."""
 
 from __future__ import annotations
 

@@ -88,7 +88,7 @@ class FoldLayer(LazyLayer):
         for number in self._needed(key):
             yield from (self.reduction.values.ref(at).key for at in self._indexes(key, number))
 
-    def tasks(self, outputs: Iterable[Key]) -> dict[Key, GraphNode]:
+    def tasks(self, outputs: Iterable[Any]) -> dict[Key, GraphNode]:
         tasks: dict[Key, GraphNode] = {}
         blocks: dict[Key, None] = {}
         for key in outputs:
@@ -108,7 +108,7 @@ class FoldLayer(LazyLayer):
         return tasks | self.view.tasks(blocks) if self.view is not None else tasks
 
     @cached_property
-    def _runs(self) -> list[tuple[list[tuple[int, ...]], Folding, NDArray[np.intp] | None]]:
+    def _runs(self) -> list[tuple[list[tuple[int, ...]], Folding, Any]]:
         """For each task along the reduced axes: its blocks there, its folding, and its groups."""
         folding, chunks = self.reduction.folding, self.reduction.values.chunks
         indexes = list(product(*(range(len(chunks[axis])) for axis in folding.axes)))

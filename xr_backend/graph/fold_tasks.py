@@ -5,33 +5,21 @@ A task's totals have the shape `(planes, groups, *block)`, with length 1 along t
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import product
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.graph.tasks import Read, task_width, with_chunks
 from xr_backend.indexing import positions as pos
-from xr_backend.indexing.grid import Axis
 from xr_backend.indexing.positions import Positions
-from xr_backend.indexing.selection import Selection, unflatten
 from xr_backend.memory.cuda import device_of, is_on_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype
-from xr_backend.memory.prototype import NUMPY
-from xr_backend.read.blocks import packed, read_block
-from xr_backend.read.fetch.prefetched import StoredChunks
-from xr_backend.read.source import Source
 from xr_backend.read.transform import Transform
 from xr_backend.reduce.blocks import add
 from xr_backend.reduce.extremes import Extreme
 from xr_backend.reduce.fold import Fold, Job, Terms
-from xr_backend.runtime.scratch import PassingScratch
-
-_SLAB_BYTES = 2**22  # stays in cache, and outweighs what Python spends on a read
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,58 +77,6 @@ def _beside(values: Any, weights: Any) -> Any:
     if is_on_device(values) and not is_on_device(weights):
         return CuPyPrototype(values.device.id).from_host(np.asarray(weights, float))
     return weights.astype(float, copy=False) if is_on_device(values) else np.asarray(weights, float)
-
-
-@dataclass(frozen=True, eq=False)
-class FoldedRead(Read):
-    """A read that is only folded. It gives each folding's totals, and makes no block.
-
-    The values stay packed, and pass through memory that the thread reuses.
-    """
-
-    dims: tuple[int, ...] = ()  # of the block, that the read's axes are. Either may have more of 1.
-    block: tuple[int, ...] = ()  # its shape
-    foldings: tuple[Folding, ...] = ()
-    room: PassingScratch = field(default_factory=PassingScratch.shared)
-
-    def __call__(self, source: Source, *weights: Any, chunks: StoredChunks | None = None) -> Any:
-        raw, transform = packed(with_chunks(source, chunks))
-        given = iter(weights)
-        each = [next(given) if folding.weighted else None for folding in self.foldings]
-        width, whole, results = task_width(self.task_count), self.selection, []
-        long = [axis for axis, length in enumerate(self.shape) if length > 1]
-        for slab in self._slabs(raw, _SLAB_BYTES * width):
-            selection = whole.then(Selection.outer(slab))
-            out = self.room.array(selection.shape, raw.dtype) if raw.prototype == NUMPY else None
-            flat = read_block(raw, selection, width, out=out)
-            box: list[Positions] = [range(1)] * len(self.block)
-            for axis, dim in zip(long, self.dims, strict=True):
-                box[dim] = slab[axis]
-            with device_of(flat):
-                values = unflatten(flat, self.dims, tuple(map(len, box)))
-                results = results or [each.start(self.block, flat) for each in self.foldings]
-                for folding, totals, its_weights in zip(self.foldings, results, each, strict=True):
-                    folding.add(totals, values, transform, its_weights, box)
-        return tuple(results)
-
-    def _slabs(self, source: Source, most: int) -> Iterator[tuple[Positions, ...]]:
-        """Parts of the read that share no object, since each object is read in one version."""
-        cuts: list[list[Positions]] = [[range(length)] for length in self.shape]
-        if source.prototype == NUMPY and not source.array.store.remote:
-            size = math.prod(self.shape) * source.dtype.itemsize
-            for n, (axes, (positions, *_)) in enumerate(
-                (s.axes, s.positions) for s in self.segments
-            ):
-                grid = source.array.meta.shards[axes[0]]
-                if size > most and isinstance(positions, range) and grid.is_regular:
-                    objects = max(1, len(pos.touched(positions, grid.sizes[0])) * most // size)
-                    wider = Axis.regular(objects * grid.sizes[0])
-                    cuts[n] = [which for _, which in pos.split(positions, wider)]
-                    size = size * max(map(len, cuts[n])) // len(positions)
-        return product(*cuts)
-
-    def __dask_tokenize__(self) -> object:
-        return super().__dask_tokenize__(), self.dims, self.foldings
 
 
 @dataclass(frozen=True, eq=False)

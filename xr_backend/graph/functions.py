@@ -1,4 +1,4 @@
-"""The NumPy functions that our arrays answer themselves. Each may give None, to leave it to Dask."""
+"""The NumPy functions that our arrays answer themselves. None leaves a call to Dask."""
 
 from __future__ import annotations
 

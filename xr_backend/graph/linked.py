@@ -18,7 +18,7 @@ _LONG = 64  # layers
 
 
 def on_tops(call: Callable[..., Any], arguments: Sequence[Any]) -> Any:
-    """`call(*arguments)`, made on stand-ins for any long graphs, which have just their last layer."""
+    """`call(*arguments)`, with just the last layer standing in for any long graph."""
     given, earlier = list(arguments), {}
     for n, each in enumerate(arguments):
         if isinstance(each, Array) and (top := _top(each.dask, each.name)) is not None:

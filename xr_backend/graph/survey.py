@@ -21,7 +21,7 @@ from xr_backend.compat.dask_graphs import has_recipe, values_made, values_needed
 from xr_backend.compat.dask_tasks import needed_tasks, slices_taken
 from xr_backend.graph.fold_layer import FoldLayer
 from xr_backend.graph.layer import ViewLayer, source_key
-from xr_backend.graph.recipes.narrowing import batched
+from xr_backend.graph.recipes.batching import batched
 from xr_backend.graph.tasks import Read, ReadTask
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.parts import decoded_bytes
@@ -121,7 +121,7 @@ class Survey:
         blocks: dict[str, set[Key]] = defaultdict(set)
         folded: set[str] = set()  # all of whose values are wanted
         for key in tasks:
-            layer = graph.layers.get(key[0]) if isinstance(key, tuple) else None
+            layer = graph.layers.get(str(key[0])) if isinstance(key, tuple) else None
             if isinstance(layer, ViewLayer):
                 views[layer.name] = layer
                 blocks[layer.name].add(key)

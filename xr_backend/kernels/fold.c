@@ -32,7 +32,7 @@ static bool is_dense(const uint8_t *items, Size step, Size size) {
     return step == size && (uintptr_t)items % (size_t)size == 0;
 }
 
-/* A strip of values as a read would give them, in the rule's result type: in `room`, or in place. */
+/* A strip of values as a read would give them: in `room`, or in place. */
 static const void *load(const Term *term, Place at, Size count, void *room) {
     const Folding *job = term->job;
     const Rule *rule = &job->rule;

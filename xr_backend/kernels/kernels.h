@@ -1,4 +1,4 @@
-/* What the kernels share. Only module.c knows Python; the rest runs without the GIL.
+/* What the kernels share. Only files that include calls.h know Python, and hold the GIL.
  *
  * A function that returns false has met something unusual or damaged, and the tile goes back to the
  * NumPy path, which reads it or says what is wrong. No size or offset from a store is trusted. */

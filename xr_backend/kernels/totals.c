@@ -28,85 +28,85 @@ INLINE void add_moments(Totals *totals, Size n, double more, double delta, doubl
     totals->planes[3][n] += squares + delta * (move * tally);
 }
 
-#define EACH_ROW(Value, step)                                               \
-    for (int row = 0; row < rows; row++) {                                  \
-        Value value = values[row][n];                                       \
-        bool counts = ((value >= low) & (value <= high)) != outside;        \
-        step;                                                               \
+#define EACH_ROW(Value, step)                                        \
+    for (int row = 0; row < rows; row++) {                           \
+        Value value = values[row][n];                                \
+        bool counts = ((value >= low) & (value <= high)) != outside; \
+        step;                                                        \
     }
 
 /* Several rows are taken at once, so that their totals are loaded and stored only once. */
-#define LOOPS(Value)                                                                              \
-    INLINE void Value##_loops(const Fold *fold, Totals *restrict totals, const Rows *given,       \
-                              Size count, Value low, Value high, int rows, bool outside) {        \
-        const Value *values[MOST_ROWS];                                                           \
-        const double *weights[MOST_ROWS];                                                         \
-        double *tally = totals->planes[0], *first = totals->planes[1], each[MOST_ROWS];           \
-        double skipped = fold->masks ? 0 : NAN;                                                   \
-        for (int row = 0; row < rows; row++) {                                                    \
-            values[row] = given->values[row], weights[row] = given->weights[row];                 \
-            each[row] = given->weighing == BY_ROW ? *weights[row] : 1;                            \
-        }                                                                                         \
-        if (given->weighing == BY_VALUE) {                                                        \
-            WEIGH(Value, weights[row][n])                                                         \
-        } else if (given->weighing == BY_ROW) {                                                   \
-            WEIGH(Value, each[row])                                                               \
-        } else if (fold->kind == SUM) {                                                           \
-            FOLD(Value, double sum = 0, sum += (double)(counts ? value : 0), first[n] += sum)     \
-        } else if (fold->kind == LEAST_OF) {                                                      \
-            EXTREME(Value, INFINITY, <, LESSER)                                                   \
-        } else if (fold->kind == MOST_OF) {                                                       \
-            EXTREME(Value, -INFINITY, >, GREATER)                                                 \
-        } else {                                                                                  \
-            FOLD(Value, Value one = 0, one = counts ? value : one, SPREAD(Value))                 \
-        }                                                                                         \
+#define LOOPS(Value)                                                                          \
+    INLINE void Value##_loops(const Fold *fold, Totals *restrict totals, const Rows *given,   \
+                              Size count, Value low, Value high, int rows, bool outside) {    \
+        const Value *values[MOST_ROWS];                                                       \
+        const double *weights[MOST_ROWS];                                                     \
+        double *tally = totals->planes[0], *first = totals->planes[1], each[MOST_ROWS];       \
+        double skipped = fold->masks ? 0 : NAN;                                               \
+        for (int row = 0; row < rows; row++) {                                                \
+            values[row] = given->values[row], weights[row] = given->weights[row];             \
+            each[row] = given->weighing == BY_ROW ? *weights[row] : 1;                        \
+        }                                                                                     \
+        if (given->weighing == BY_VALUE) {                                                    \
+            WEIGH(Value, weights[row][n])                                                     \
+        } else if (given->weighing == BY_ROW) {                                               \
+            WEIGH(Value, each[row])                                                           \
+        } else if (fold->kind == SUM) {                                                       \
+            FOLD(Value, double sum = 0, sum += (double)(counts ? value : 0), first[n] += sum) \
+        } else if (fold->kind == LEAST_OF) {                                                  \
+            EXTREME(Value, INFINITY, <, LESSER)                                               \
+        } else if (fold->kind == MOST_OF) {                                                   \
+            EXTREME(Value, -INFINITY, >, GREATER)                                             \
+        } else {                                                                              \
+            FOLD(Value, Value one = 0, one = counts ? value : one, SPREAD(Value))             \
+        }                                                                                     \
     }
 
-#define FOLD(Value, start, step, end)                   \
-    for (Size n = 0; n < count; n++) {                  \
-        Value more = 0;                                 \
-        start;                                          \
-        EACH_ROW(Value, more += counts ? 1 : 0; step)   \
-        end;                                            \
-        tally[n] += more;                               \
+#define FOLD(Value, start, step, end)                 \
+    for (Size n = 0; n < count; n++) {                \
+        Value more = 0;                               \
+        start;                                        \
+        EACH_ROW(Value, more += counts ? 1 : 0; step) \
+        end;                                          \
+        tally[n] += more;                             \
     }
 
 /* A NaN counts only among the values outside. */
-#define EXTREME(Value, none, beats, BETTER)                                     \
-    FOLD(Value, Value best = none; Value lost = 0,                              \
+#define EXTREME(Value, none, beats, BETTER)                                           \
+    FOLD(Value, Value best = none; Value lost = 0,                                    \
          Value taken = counts ? value : none; best = taken beats best ? taken : best; \
-         lost = outside && value != value ? value : lost,                       \
+         lost = outside && value != value ? value : lost,                             \
          double found = best + lost; first[n] = BETTER(first[n], found))
 
-#define WEIGH(Value, weight)                                                 \
-    for (Size n = 0; n < count; n++) {                                       \
-        double more = 0, sum = 0;                                            \
-        EACH_ROW(double, counts &= weight != skipped;                        \
-                 more += (counts ? 1.0 : 0.0) * weight;                      \
-                 sum += (counts ? value : 0.0) * weight)                     \
-        tally[n] += more;                                                    \
-        first[n] += sum;                                                     \
+#define WEIGH(Value, weight)                             \
+    for (Size n = 0; n < count; n++) {                   \
+        double more = 0, sum = 0;                        \
+        EACH_ROW(double, counts &= weight != skipped;    \
+                 more += (counts ? 1.0 : 0.0) * weight;  \
+                 sum += (counts ? value : 0.0) * weight) \
+        tally[n] += more;                                \
+        first[n] += sum;                                 \
     }
 
-#define SPREAD(Value)                                                                  \
-    double from = first[n] = tally[n] ? first[n] : one, sum = 0, squares = 0;          \
-    EACH_ROW(double, sum += counts ? value - from : 0.0)                               \
-    double mean = sum / (more ? more : 1);                                             \
+#define SPREAD(Value)                                                                       \
+    double from = first[n] = tally[n] ? first[n] : one, sum = 0, squares = 0;               \
+    EACH_ROW(double, sum += counts ? value - from : 0.0)                                    \
+    double mean = sum / (more ? more : 1);                                                  \
     EACH_ROW(double, double off = counts ? value - from - mean : 0.0; squares += off * off) \
     add_moments(totals, n, more, more ? mean - totals->planes[2][n] : 0.0, squares)
 
-#define ADD(Value)                                                                              \
-    LOOPS(Value)                                                                                \
-    VECTORIZED void add_##Value(const Fold *fold, Totals *restrict totals, const Rows *rows,    \
-                                Size count, Value low, Value high) {                            \
-        if (rows->count == MOST_ROWS && fold->outside)                                          \
-            Value##_loops(fold, totals, rows, count, low, high, MOST_ROWS, true);               \
-        else if (rows->count == MOST_ROWS)                                                      \
-            Value##_loops(fold, totals, rows, count, low, high, MOST_ROWS, false);              \
-        else if (fold->outside)                                                                 \
-            Value##_loops(fold, totals, rows, count, low, high, 1, true);                       \
-        else                                                                                    \
-            Value##_loops(fold, totals, rows, count, low, high, 1, false);                      \
+#define ADD(Value)                                                                           \
+    LOOPS(Value)                                                                             \
+    VECTORIZED void add_##Value(const Fold *fold, Totals *restrict totals, const Rows *rows, \
+                                Size count, Value low, Value high) {                         \
+        if (rows->count == MOST_ROWS && fold->outside)                                       \
+            Value##_loops(fold, totals, rows, count, low, high, MOST_ROWS, true);            \
+        else if (rows->count == MOST_ROWS)                                                   \
+            Value##_loops(fold, totals, rows, count, low, high, MOST_ROWS, false);           \
+        else if (fold->outside)                                                              \
+            Value##_loops(fold, totals, rows, count, low, high, 1, true);                    \
+        else                                                                                 \
+            Value##_loops(fold, totals, rows, count, low, high, 1, false);                   \
     }
 
 ADD(float)

@@ -44,5 +44,6 @@ class DeviceTotals:
     def result(self, frames: Positions) -> Any:
         """As `Totals.result`."""
         totals = self._totals.transpose(1, 2, 0)
-        is_range = isinstance(frames, range)
-        return as_block(totals[as_index(frames)] if is_range else totals.take(send(frames), 0))
+        if isinstance(frames, range):
+            return as_block(totals[as_index(frames)])
+        return as_block(totals.take(send(frames), 0))

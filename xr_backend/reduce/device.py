@@ -32,7 +32,8 @@ def add_on_device(job: Job) -> None:
     """Queue it on the current stream of the current device. The job must have terms."""
     fold, totals, values, transform, weights, terms = job
     rule = place.rule_of(transform.widening, values.dtype)
-    assert terms is not None and rule is not None
+    assert terms is not None
+    assert rule is not None
     count = terms.table.shape[1]
     table, cells = (None, None) if job.is_one_term else map(_there, (terms.table, terms.cells))
     steps = _steps(values), _steps(weights, values.ndim - 1), _steps(totals)[1:]

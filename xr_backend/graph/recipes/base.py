@@ -55,7 +55,7 @@ class Recipe:
         return self._hefts[axis]
 
     def _following(self, axis: int | None) -> Iterable[tuple[Array, int | None]]:
-        """The operands that vary along the axis, each with the axis of its own, if that is known."""
+        """The operands that vary along the axis, each with its own axis, if that is known."""
         return [(operand, None) for operand in self.operands]
 
     def cover(self, stretches: Sequence[range]) -> Sequence[range]:
@@ -74,13 +74,13 @@ class Constant(Recipe):
     """Values that were in memory."""
 
 
-class Cooked(Array):
+class RecipeArray(Array):
     """A Dask array that may have a recipe."""
 
 
 def recipe_of(array: Any) -> Recipe | None:
     """None also if the array has been written to since, which gives it another name."""
-    if isinstance(array, Cooked) and (found := vars(array).get("recipe")):
+    if isinstance(array, RecipeArray) and (found := vars(array).get("recipe")):
         name, chunks, recipe = found
         return recipe if name == array.name and chunks is array.chunks else None
     return None

@@ -13,7 +13,13 @@ from dask.array.core import Array, asanyarray
 
 from xr_backend.compat.dask_arrays import recast
 from xr_backend.graph.linked import on_tops
-from xr_backend.graph.recipes.base import Constant, Cooked, recipe_of, with_recipe, without_recipe
+from xr_backend.graph.recipes.base import (
+    Constant,
+    RecipeArray,
+    recipe_of,
+    with_recipe,
+    without_recipe,
+)
 from xr_backend.graph.recipes.steps import Elementwise
 from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.memory.cuda import is_on_device
@@ -40,7 +46,7 @@ def are_operands(arguments: Iterable[Any]) -> bool:
     return all(
         each is None
         or type(each) in (Array, np.ndarray, bool, int, float, complex)
-        or isinstance(each, Cooked | np.generic)
+        or isinstance(each, RecipeArray | np.generic)
         or is_on_device(each)
         for each in arguments
     )
@@ -70,7 +76,7 @@ def _in_blocks_of(result: Array, argument: Any) -> Any:
 
 
 def kind_of(arguments: Iterable[Any]) -> type:
-    return next((type(each) for each in arguments if isinstance(each, Cooked)), Array)
+    return next((type(each) for each in arguments if isinstance(each, RecipeArray)), Array)
 
 
 def as_operand(argument: Any, kind: type) -> Any:

@@ -19,7 +19,7 @@ from xr_backend.graph.fold_layer import Blocks, FoldLayer, Reduction
 from xr_backend.graph.fold_tasks import Conclusion, Folding, Statistic
 from xr_backend.graph.layer import source_layers
 from xr_backend.graph.recipes.base import heft_of, is_known
-from xr_backend.graph.recipes.narrowing import batched, rebuilt
+from xr_backend.graph.recipes.batching import batched, rebuilt
 from xr_backend.graph.recipes.readings import indicator, uncast, zeroed
 from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.indexing.selection import Selection
@@ -70,9 +70,9 @@ def as_fold(name: str, array: Array, dtype: np.dtype, depth: int, ddof: Any = 0)
         (values, fold), statistic = found, "count" if stem == "sum" else "share"
     elif name == "sum" and (found := zeroed(array)) and can_fold(found.base):
         values, fold = found
-    if dtype.kind in "iu" and statistic in ("sum", "extreme"):
-        if 256**values.dtype.itemsize * (depth if stem == "sum" else 1) > 2**53:
-            return None
+    largest = 256**values.dtype.itemsize * (depth if stem == "sum" else 1)
+    if dtype.kind in "iu" and statistic in ("sum", "extreme") and largest > 2**53:
+        return None
     return Recast(values, fold, Conclusion(statistic, dtype, ddof, int(fewest), depth))
 
 
@@ -106,7 +106,7 @@ def folded(
 ) -> tuple[Array, int]:
     """The result, and its heft. `weights` come with what arranges them along the values' axes."""
     values = _in_batches(how.values, axes, deepen=groups is None)
-    arrays = [values]
+    arrays: list[Any] = [values]
     if weights is not None:
         pairs = zip(values.chunks, weights[1].shape, strict=True)
         arrays.append(rebuilt(*weights, tuple(sizes if n > 1 else (1,) for sizes, n in pairs)))
@@ -142,6 +142,6 @@ def _in_batches(values: Array, axes: tuple[int, ...], *, deepen: bool) -> Array:
     """A read that is folded makes no block, so it may be larger, to give fewer totals."""
     size = BATCH_BYTES
     if deepen and layer_of(values) is not None:
-        depth = math.prod(values.chunksize[axis] for axis in axes)
+        depth = int(math.prod(values.chunksize[axis] for axis in axes))
         size = max(size, heft_of(values) * -(-DEEP // depth))
     return batched(values, axes, size)

@@ -71,7 +71,7 @@ def _flat(array: Array, groups: Sequence[Group]) -> Array:
     return array.transpose(np.argsort(axes).tolist()) if axes else array
 
 
-def _arranged(flat: Array, selection: Selection) -> Array:
+def _arranged(flat: Array, selection: Selection) -> Any:
     dims, shape = selection.flat_dims, selection.shape
     if len(dims) > flat.ndim:
         flat = flat.reshape([shape[dim] for dim in dims])

@@ -18,6 +18,7 @@ from xr_backend.graph.costs import decoded_items
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.recipes.base import Recipe, recipe_of, with_recipe
 from xr_backend.graph.views import View
+from xr_backend.indexing.selection import Selection
 from xr_backend.memory.prototype import BuiltinPrototype
 
 
@@ -26,6 +27,10 @@ class Stored(Recipe):
         super().__init__()
         self.layer, self.source = layer, next(layer.view.source_views()).source
         self.known = isinstance(self.source.prototype, BuiltinPrototype)
+
+    def select(self, selection: Selection) -> View | None:
+        view = self.layer.view
+        return view if selection.is_whole(view.shape) else view.select(selection)
 
     def heft(self, axis: int | None) -> int:
         return self._read

@@ -6,11 +6,13 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 from operator import getitem
+from typing import Any
 
 from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
-from xr_backend.graph.fold_tasks import FoldedRead, Folding
+from xr_backend.graph.fold_tasks import Folding
+from xr_backend.graph.folded_read import FoldedRead
 from xr_backend.graph.names import digest, label
 from xr_backend.graph.rewrites.unshared import Tasks, references
 from xr_backend.graph.tasks import Gather, ReadTask, plain_read
@@ -23,9 +25,8 @@ def fold_reads(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Sour
     tasks = {key: task for layer in layers for key, task in layer.items()}
     folds: dict[Key, list[Task]] = defaultdict(list)
     for task in tasks.values():
-        if isinstance(task, Task) and isinstance(folding := task.func, Folding):
-            if len(task.args) == 1 + folding.weighted:
-                folds[task.args[0].key].append(task)
+        if isinstance(task, Task) and isinstance(task.func, Folding) and _of_one_block(task):
+            folds[task.args[0].key].append(task)
     if not folds:
         return
     uses = Counter(key for task in tasks.values() for key in references(task))
@@ -55,6 +56,10 @@ def fold_reads(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Sour
                 del layer[key]
             elif key in new:
                 layer |= {task.key: task for task in new[key]}
+
+
+def _of_one_block(task: Any) -> bool:
+    return bool(len(task.args) == 1 + task.func.weighted)
 
 
 def _arranged(tasks: Tasks, key: Key) -> tuple[Task, tuple[int, ...], tuple[int, ...]] | None:

@@ -181,7 +181,8 @@ def _products(numbers: Ints, counts: Sequence[int]) -> Iterator[Box]:
 
 def _piece(read: Read, box: Box, grid: Sequence[Axis]) -> tuple[list[Positions], list[Ints]]:
     """The read's points in the box: which, along each of its axes, and where, along the array's."""
-    which, found = [], {}
+    which = []
+    found: dict[int, Ints] = {}
     for segment in read.segments:
         points = dict(zip(segment.axes, map(pos.as_array, segment.positions), strict=True))
         inside = [np.isin(grid[axis].cells_of(each), box[axis]) for axis, each in points.items()]

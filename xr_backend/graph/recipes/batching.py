@@ -1,0 +1,41 @@
+"""The same values in larger blocks, so that many small chunks take few tasks."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from dask.array.core import Array
+
+from xr_backend.graph.chunks import (
+    BATCH_BYTES,
+    block_limit,
+    merged_sizes,
+)
+from xr_backend.graph.recipes.base import Part, Wanted, heft_of, is_known
+from xr_backend.graph.recipes.selected import by_dask
+from xr_backend.graph.recipes.walk import Walk
+from xr_backend.indexing.selection import Selection
+
+
+def batched(array: Any, axes: Sequence[int] | None = None, size: int = BATCH_BYTES) -> Any:
+    """The same values, with blocks joined along these axes until each is about `size` of work."""
+    if not is_known(array) or not array.size:
+        return array
+    chunks, size = list(array.chunks), min(size, block_limit())
+    for axis in reversed(range(array.ndim) if axes is None else axes):
+        if len(sizes := chunks[axis]) > 1:
+            chunks[axis] = merged_sizes(sizes, size // max(1, heft_of(array, axis)))
+            size //= -(-len(sizes) // len(chunks[axis]))
+    if array.npartitions < 4 * math.prod(map(len, chunks)):
+        return array
+    return rebuilt(array, Selection.whole(array.shape), tuple(chunks))
+
+
+def rebuilt(array: Array, selection: Selection, chunks: Wanted) -> Array:
+    """The selection in blocks of these sizes, from its operands in such blocks if it can be."""
+    walk = Walk()
+    if walk.leaves(array, selection, widen=False) is None:
+        return by_dask(array, selection, chunks)
+    return walk.build(Part(array, selection, chunks))
