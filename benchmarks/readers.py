@@ -53,3 +53,4 @@ UNAVAILABLE = ["zarr-fused", "rustytree"] if sys.version_info < (3, 12) else [] 
 
 # Loaded before any clock starts.
 IMPORTS = ["aiohttp", "dask.array", "rustytree", "xarray_tensorstore", "zarr", "zarrs", OURS]
+IMPORTS += ["flox.xarray"]

@@ -12,7 +12,8 @@ case "${1:-}" in
             --ignore tests/graph/test_large_cluster_jobs.py --ignore tests/write/test_model.py" ;;
     numpy)  # reads without the kernels, as where there is no compiler
         DASK_XR_BACKEND__KERNELS=numpy make test ARGS="--cases 6 tests/test_corpus.py \
-            tests/engine tests/faults tests/read tests/masks tests/gpu/test_reads.py" ;;
+            tests/engine tests/faults tests/read tests/masks tests/gpu/test_reads.py \
+            tests/graph/test_reductions.py" ;;
     sanitize) python3 ci/env.py test python ci/sanitize.py --cases 30 ;;
     xarray) python3 ci/env.py test ci/xarray_suite/run.sh ;;
     install) python3 ci/env.py test python ci/install_check.py ;;

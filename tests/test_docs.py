@@ -59,6 +59,6 @@ def test_the_architecture_names_files_that_exist():
     paths = set(
         re.findall(r"`([\w/]+(?:\.py|\.cu?|/))`", PAGES["architecture.md"].read_text("utf-8"))
     )
-    folders = ROOT, ROOT / "xr_backend", ROOT / "xr_backend/write", ROOT / "xr_backend/kernels"
+    folders = [ROOT, *(ROOT / "xr_backend" / x for x in ("", "write", "kernels", "graph/recipes"))]
     assert len(paths) > 50
     assert [p for p in paths if not any((folder / p).exists() for folder in folders)] == []

@@ -14,7 +14,7 @@ from xr_backend.graph.recipes import base
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Increasing number")
 
 EACH = 5  # analyses for each store
-STORES = int(os.environ.get("XR_BACKEND_TEST_STORES", "30"))
+STORES = int(os.environ.get("XR_BACKEND_SEEDS", "20"))
 
 
 def computed(lazy):

@@ -19,7 +19,7 @@ Wanted: TypeAlias = tuple[tuple[int, ...] | None, ...]
 """The sizes of blocks along each dim, or None where any will do."""
 
 
-class Part(NamedTuple):
+class Need(NamedTuple):
     """What is needed of an operand."""
 
     array: Array
@@ -62,7 +62,7 @@ class Recipe:
         """What it would make along the `core` axes, where these stretches are wanted."""
         return stretches
 
-    def parts(self, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
+    def needs(self, selection: Selection, chunks: Wanted) -> tuple[list[Need], Join]:
         """What a selection of the result needs, and a function that makes it of those.
 
         The selection is the first of `indexing.factors.factored`; with no `core`, in any order.

@@ -13,9 +13,9 @@ from xr_backend.graph.chunks import (
     block_limit,
     merged_sizes,
 )
-from xr_backend.graph.recipes.base import Part, Wanted, heft_of, is_known
+from xr_backend.graph.recipes.base import Need, Wanted, heft_of, is_known
+from xr_backend.graph.recipes.descent import Descent
 from xr_backend.graph.recipes.selected import by_dask
-from xr_backend.graph.recipes.walk import Walk
 from xr_backend.indexing.selection import Selection
 
 
@@ -35,7 +35,7 @@ def batched(array: Any, axes: Sequence[int] | None = None, size: int = BATCH_BYT
 
 def rebuilt(array: Array, selection: Selection, chunks: Wanted) -> Array:
     """The selection in blocks of these sizes, from its operands in such blocks if it can be."""
-    walk = Walk()
-    if walk.leaves(array, selection, widen=False) is None:
+    descent = Descent()
+    if descent.leaves(array, selection, widen=False) is None:
         return by_dask(array, selection, chunks)
-    return walk.build(Part(array, selection, chunks))
+    return descent.build(Need(array, selection, chunks))

@@ -41,7 +41,7 @@ _KINDS: dict[str, tuple[Kind, Statistic]] = {
 }
 
 
-class Recast(NamedTuple):
+class Folded(NamedTuple):
     """A statistic of an array, as a fold of it or of one that it was made from."""
 
     values: Array
@@ -54,7 +54,7 @@ class Groups(NamedTuple):
     sizes: tuple[int, ...]  # of the result's blocks
 
 
-def as_fold(name: str, array: Array, dtype: np.dtype, depth: int, ddof: Any = 0) -> Recast | None:
+def as_fold(name: str, array: Array, dtype: np.dtype, depth: int, ddof: Any = 0) -> Folded | None:
     """NumPy's function of this name, or "count", over at most `depth` values for each result.
 
     None if float64 could not hold what it gives, or if the array's blocks may be of any class.
@@ -73,10 +73,10 @@ def as_fold(name: str, array: Array, dtype: np.dtype, depth: int, ddof: Any = 0)
     largest = 256**values.dtype.itemsize * (depth if stem == "sum" else 1)
     if dtype.kind in "iu" and statistic in ("sum", "extreme") and largest > 2**53:
         return None
-    return Recast(values, fold, Conclusion(statistic, dtype, ddof, int(fewest), depth))
+    return Folded(values, fold, Conclusion(statistic, dtype, ddof, int(fewest), depth))
 
 
-def as_extreme(name: str, array: Array) -> Recast | None:
+def as_extreme(name: str, array: Array) -> Folded | None:
     """NumPy's min, max, nanmin or nanmax, unless the values are packed or on a GPU."""
     stem, view = name.removeprefix("nan"), layer_of(array)
     if stem not in ("min", "max") or array.dtype == bool or is_on_device(meta_of(array)):
@@ -84,7 +84,7 @@ def as_extreme(name: str, array: Array) -> Recast | None:
     if view is not None and any(each.source.transform.unpacks for each in view.view.source_views()):
         return None
     ufunc = f"f{stem}" if stem != name and array.dtype.kind == "f" else f"{stem}imum"
-    return Recast(array, Extreme(ufunc, array.dtype), Conclusion("extreme", array.dtype))
+    return Folded(array, Extreme(ufunc, array.dtype), Conclusion("extreme", array.dtype))
 
 
 def can_fold(array: Array) -> bool:
@@ -99,7 +99,7 @@ def can_fold(array: Array) -> bool:
 
 
 def folded(
-    how: Recast,
+    how: Folded,
     axes: tuple[int, ...],
     weights: tuple[Array, Selection] | None = None,
     groups: Groups | None = None,

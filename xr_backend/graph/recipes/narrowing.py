@@ -11,10 +11,10 @@ from xr_backend.graph.chunks import (
     Chunks,
 )
 from xr_backend.graph.costs import decoded_items
-from xr_backend.graph.recipes.base import Part, recipe_of
+from xr_backend.graph.recipes.base import Need, recipe_of
+from xr_backend.graph.recipes.descent import Descent
 from xr_backend.graph.recipes.selected import Selected
 from xr_backend.graph.recipes.stored import Stored
-from xr_backend.graph.recipes.walk import Walk
 from xr_backend.indexing.selection import Selection
 
 _LESS = 3 / 4  # of what some variable would read, that counts as clearly less
@@ -25,20 +25,20 @@ def narrowed(array: Array, selection: Selection, chunks: Callable[[], Chunks]) -
 
     Dask then selects from the result's blocks, which all its selections share, as a groupby needs.
     """
-    walk = Walk()
-    if not selection.size or not _reads_less(walk, array, selection):
+    descent = Descent()
+    if not selection.size or not _reads_less(descent, array, selection):
         return None
-    return walk.build(Part(array, selection, chunks()))
+    return descent.build(Need(array, selection, chunks()))
 
 
-def _reads_less(walk: Walk, array: Array, selection: Selection) -> bool:
+def _reads_less(descent: Descent, array: Array, selection: Selection) -> bool:
     base, whole = array, selection
     if isinstance(recipe := recipe_of(array), Selected):
         base, whole = recipe.operands[0], recipe.selection.then(selection)
-    if recipe_of(base) is None or _distinct(walk, whole) > _LESS * base.size:
+    if recipe_of(base) is None or _distinct(descent, whole) > _LESS * base.size:
         return False
-    narrow = walk.leaves(array, selection, widen=False)
-    wide = walk.leaves(array, selection, widen=True) if narrow else None
+    narrow = descent.leaves(array, selection, widen=False)
+    wide = descent.leaves(array, selection, widen=True) if narrow else None
     if not narrow or not wide:
         return False
     if wide.keys() - narrow.keys():
@@ -47,15 +47,15 @@ def _reads_less(walk: Walk, array: Array, selection: Selection) -> bool:
         _cost(leaf, narrow[leaf], parts) <= _LESS * _cost(leaf, wide[leaf], parts)
         for parts in (False, True)
         for leaf in wide
-        if {*map(walk.token, narrow[leaf])} != {*map(walk.token, wide[leaf])}
+        if {*map(descent.token, narrow[leaf])} != {*map(descent.token, wide[leaf])}
     )
 
 
-def _distinct(walk: Walk, selection: Selection) -> int:
+def _distinct(descent: Descent, selection: Selection) -> int:
     """How many of the array's values it takes."""
     if all(isinstance(at, range) for _, at in selection.indexes):
         return math.prod({dims: len(at) for dims, at in selection.indexes}.values())
-    return walk.factored(selection, ())[0].size
+    return descent.factored(selection, ())[0].size
 
 
 def _cost(recipe: Stored, selections: Sequence[Selection], in_parts: bool) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from dask.array.core import Array
 
 from xr_backend.graph.chunks import sizes_along
-from xr_backend.graph.recipes.base import Join, Part, Recipe, Wanted
+from xr_backend.graph.recipes.base import Join, Need, Recipe, Wanted
 from xr_backend.graph.recipes.selected import by_dask
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
@@ -35,9 +35,9 @@ class Mapped(Recipe):
                 if place < 0:
                     self._reduced[place] = max(length, self._reduced[place])
 
-    def parts(self, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
+    def needs(self, selection: Selection, chunks: Wanted) -> tuple[list[Need], Join]:
         pairs = zip(self.operands, self._places, strict=True)
-        return [self._part(*pair, selection, chunks) for pair in pairs], self._join
+        return [self._need(*pair, selection, chunks) for pair in pairs], self._join
 
     def _following(self, axis: int | None) -> Iterable[tuple[Array, int | None]]:
         if axis is None:
@@ -46,11 +46,11 @@ class Mapped(Recipe):
         own = ((operand, places.index(axis)) for operand, places in pairs if axis in places)
         return [(operand, n) for operand, n in own if operand.shape[n] > 1]
 
-    def _part(
+    def _need(
         self, operand: Array, places: Sequence[int], selection: Selection, chunks: Wanted
-    ) -> Part:
+    ) -> Need:
         if not self._reduced and operand.ndim == len(selection.indexes) and 1 not in operand.shape:
-            return Part(operand, selection, chunks)
+            return Need(operand, selection, chunks)
         shape, chunks = (*selection.shape, *self._reduced), (*chunks, *[None] * len(self._reduced))
         indexes = [
             Index.at(0)
@@ -64,7 +64,7 @@ class Mapped(Recipe):
         first = 0 if self._reduced else min(used, default=len(shape))
         dims = range(first, len(shape))
         moved = (Index(tuple(dim - first for dim in each), at) for each, at in indexes)
-        return Part(
+        return Need(
             operand,
             Selection(tuple(shape[dim] if dim in used else 1 for dim in dims), tuple(moved)),
             tuple(chunks[dim] if dim in used else None for dim in dims),
@@ -115,7 +115,7 @@ class Along(Recipe):
     def cover(self, stretches: Sequence[range]) -> Sequence[range]:
         return self._cover(stretches)
 
-    def parts(self, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
+    def needs(self, selection: Selection, chunks: Wanted) -> tuple[list[Need], Join]:
         (operand,), indexes, shape = self.operands, list(selection.indexes), list(selection.shape)
         stretches: Any = [indexes[axis].positions for axis in self.core]
         needed, make = self._stretch(stretches)
@@ -123,8 +123,8 @@ class Along(Recipe):
         for axis, dim, positions in zip(self.core, dims, needed, strict=False):
             indexes[axis], shape[dim] = Index((dim,), positions), len(positions)
         ndim = len(shape) - (len(indexes) - operand.ndim)
-        part = Selection(tuple(shape[:ndim]), tuple(indexes[: operand.ndim]))
-        return [Part(operand, part, chunks[:ndim])], lambda array: make(array, dims)
+        need = Selection(tuple(shape[:ndim]), tuple(indexes[: operand.ndim]))
+        return [Need(operand, need, chunks[:ndim])], lambda array: make(array, dims)
 
 
 class Concatenated(Recipe):
@@ -137,9 +137,9 @@ class Concatenated(Recipe):
         self._axis, self._dtype, self._stacked = axis, dtype, stacked
         self._edges = Axis.from_sizes(1 if stacked else x.shape[axis] for x in self.operands)
 
-    def parts(self, selection: Selection, chunks: Wanted) -> tuple[list[Part], Join]:
+    def needs(self, selection: Selection, chunks: Wanted) -> tuple[list[Need], Join]:
         pieces, join = split(selection, chunks, self._axis, self._edges)
-        parts = []
+        needs = []
         for number, some, wanted in pieces:
             indexes = list(some.indexes)
             dims, positions = indexes.pop(self._axis)
@@ -147,8 +147,8 @@ class Concatenated(Recipe):
                 indexes.insert(
                     self._axis, Index(dims, pos.shift(positions, -self._edges.start(number)))
                 )
-            parts.append(Part(self.operands[number], Selection(some.shape, tuple(indexes)), wanted))
-        return parts, lambda *arrays: join(*(array.astype(self._dtype) for array in arrays))
+            needs.append(Need(self.operands[number], Selection(some.shape, tuple(indexes)), wanted))
+        return needs, lambda *arrays: join(*(array.astype(self._dtype) for array in arrays))
 
 
 def split(

@@ -20,7 +20,7 @@ from xr_backend.graph.costs import cells_touched
 from xr_backend.graph.recipes.base import (
     Constant,
     Join,
-    Part,
+    Need,
     Recipe,
     recipe_of,
 )
@@ -35,7 +35,7 @@ from xr_backend.indexing.selection import Selection
 _MOST_COPIES = 16  # of each step, on average. A stencil in a loop would ask for ever more.
 
 
-class Walk:
+class Descent:
     """It takes each selection of each step once."""
 
     def __init__(self) -> None:
@@ -67,34 +67,34 @@ class Walk:
             if isinstance(recipe, Stored):
                 found[recipe].append(selection)
             elif recipe.operands:
-                parts, _ = self._step(
-                    recipe, Part(array, selection, (None,) * len(selection.shape))
+                needs, _ = self._step(
+                    recipe, Need(array, selection, (None,) * len(selection.shape))
                 )
-                todo += [part[:2] for part in parts]
+                todo += [need[:2] for need in needs]
         return found
 
-    def build(self, part: Part) -> Array:
-        array, selection, chunks = part
+    def build(self, need: Need) -> Array:
+        array, selection, chunks = need
         same = (new in (None, old) for new, old in zip(chunks, array.chunks, strict=False))
         if selection.is_whole(array.shape) and all(same):
             return array
         if (recipe := recipe_of(array)) is None or isinstance(recipe, Constant):
-            return by_dask(*part)
+            return by_dask(*need)
         if (key := (recipe, self.token(selection), chunks)) not in self._built:
             if isinstance(recipe, Stored):
-                result = _stored(recipe, part)
+                result = _stored(recipe, need)
             else:
-                parts, join = self._step(recipe, part)
-                operands = [*map(self.build, parts)]
+                needs, join = self._step(recipe, need)
+                operands = [*map(self.build, needs)]
                 with dask.annotate(**recipe.annotations):
                     result = join(*operands)
             self._built[key] = result
         return self._built[key]
 
-    def _step(self, recipe: Recipe, part: Part) -> tuple[list[Part], Join]:
-        array, selection, chunks = part
+    def _step(self, recipe: Recipe, need: Need) -> tuple[list[Need], Join]:
+        array, selection, chunks = need
         if isinstance(recipe, Selected):
-            return [Part(recipe.operands[0], recipe.selection.then(selection), chunks)], _itself
+            return [Need(recipe.operands[0], recipe.selection.then(selection), chunks)], _itself
         scattered = _scattered_axis(array, selection, recipe.core)
         core = recipe.core if scattered is None else ()
         wanted = [_hull(selection.indexes[axis].positions) for axis in core]
@@ -106,11 +106,11 @@ class Walk:
             for dim, (dims, at) in enumerate(rest.indexes)
         )
         if scattered is None:
-            parts, join = recipe.parts(first, sizes)
+            needs, join = recipe.needs(first, sizes)
         else:
             pieces, join = split(first, sizes, scattered, axis_of(array.chunks[scattered]))
-            parts = [Part(array, *piece[1:]) for piece in pieces]
-        return parts, lambda *operands: by_dask(join(*operands), rest, chunks)
+            needs = [Need(array, *piece[1:]) for piece in pieces]
+        return needs, lambda *operands: by_dask(join(*operands), rest, chunks)
 
 
 def _scattered_axis(array: Array, selection: Selection, core: Sequence[int]) -> int | None:
@@ -151,11 +151,11 @@ def _hull(positions: Positions) -> range:
     return range(int(np.min(ends)), int(np.max(ends)) + 1)
 
 
-def _stored(recipe: Stored, part: Part) -> Array:
-    array, selection, chunks = part
+def _stored(recipe: Stored, need: Need) -> Array:
+    array, selection, chunks = need
     layer = recipe.layer
     if (view := recipe.select(selection)) is None:
-        return by_dask(*part)
+        return by_dask(*need)
     sizes = (each or _natural(array.chunks, selection, dim) for dim, each in enumerate(chunks))
     return view_array(type(array), view, tuple(sizes), layer.annotations, late=True)
 
