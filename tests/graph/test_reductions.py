@@ -237,6 +237,21 @@ def test_many_small_chunks_take_few_tasks(maps, name):
     assert xb.explain(lazy).tasks < 50
 
 
+@pytest.mark.parametrize("name", ["min", "max", "mean", "std"])
+def test_a_result_that_turns_out_to_be_packed_values_is_unpacked(tmp_path, name):
+    values = cases.write_climate(tmp_path, chunks=(1, 16, 24), shards=None, **PACKING).t2m
+    field = xb.open_zarr(tmp_path).t2m
+    first = xr.concat([field, field + 1], "n").isel(n=0)
+    xr.testing.assert_allclose(getattr(first, name)("time"), getattr(values, name)("time"))
+
+
+def test_weights_that_are_reductions_of_the_same_blocks(packed):
+    def regression(x):
+        return xr.dot(x, x.mean(("lat", "lon")), dim="time")
+
+    xr.testing.assert_allclose(regression(xb.open_zarr(packed[0]).t2m), regression(packed[1]))
+
+
 def test_a_batch_shares_its_reads_with_the_blocks(maps):
     field = xb.open_zarr(maps[0]).t2m
     with xb.counters() as counted:

@@ -45,6 +45,11 @@ KINDS = {
         [0, 1],
     ),
     "nothing": (lambda m: m.copy(data=m * np.nan), []),
+    "people in one region": (lambda m: m.copy(data=(m == 3) * 77.0).rename(None), None),
+    "one less another": (
+        lambda m: m.copy(data=1.0 * (m == 3) - (m == 0)).assign_attrs(flag_values=[0, 3]),
+        None,
+    ),
     "whole weights": (lambda m: m.fillna(2).drop_attrs(), None),
     "one region's mask": (
         lambda m: m.copy(data=(m == 3) * 1.0).assign_attrs(flag_values=[0, 3]),
@@ -62,6 +67,18 @@ def test_what_is_a_map(climate, numbered, name):
         assert_agrees(found, climate[1], masks)
     else:
         assert found.compute().region.values.tolist() == numbers
+
+
+def test_a_map_can_be_declared(climate, numbered):
+    halves = (numbered > 3).astype(int).drop_attrs()
+    found = xb.apply_masks(climate[1], halves, is_map=True)
+    assert_agrees(found, climate[1], stacked(halves))
+    full = numbered.fillna(3)
+    assert_agrees(xb.apply_masks(climate[1], full, is_map=False), climate[1], full)
+    with pytest.raises(ValueError, match="whole numbers"):
+        xb.apply_masks(climate[1], numbered / 2, is_map=True)
+    with pytest.raises(ValueError, match="already has that name"):
+        xb.apply_masks(climate[1].to_dataset(name="region"), numbered)
 
 
 def test_ones_with_nan_are_refused_as_one_mask(climate, numbered):

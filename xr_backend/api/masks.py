@@ -34,14 +34,16 @@ def apply_masks(
     roi: xr.DataArray | None = None,
     how: Literal["sum", "mean", "min", "max"] = "sum",
     weights: xr.DataArray | None = None,
+    is_map: bool | None = None,
 ) -> Data:
     """The weighted sum or mean, or the extreme, of `data` under each mask, lazily and as float64.
 
     `masks` holds booleans or weights. The dimensions that it shares with `data` are reduced, and
     its others, such as "region", come last in the result. It may instead be a map of region
-    numbers, as regionmask gives it. `weights`, such as the cells' areas, multiply the masks. Cells
-    that are NaN, or whose weight is zero, do not count. `roi` holds booleans over some of the
-    remaining dimensions of `data`: frames where it is false are NaN, and are not read.
+    numbers, as regionmask gives it; `is_map` says so where that cannot be told. `weights`, such as
+    the cells' areas, multiply the masks. Cells that are NaN, or whose weight is zero, do not count.
+    `roi` holds booleans over some of the remaining dimensions of `data`: frames where it is false
+    are NaN, and are not read.
 
     Of a Dataset, each variable of real numbers that has all the reduced dimensions is reduced.
     Those that have none of them are kept, and the others are dropped.
@@ -50,7 +52,7 @@ def apply_masks(
         raise ValueError(f"how must be 'sum' or 'mean', 'min' or 'max', not {how!r}.")
     if not isinstance(data, xr.Dataset):
         check_values("data", data, "biuf")
-    regions = Regions(masks, weights, data)
+    regions = Regions(masks, weights, data, is_map)
     if roi is not None:
         roi = _checked_roi(roi, data, regions.reduced)
     if isinstance(data, xr.DataArray):

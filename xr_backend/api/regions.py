@@ -19,7 +19,9 @@ _REGION = "region"
 class Regions:
     """Masks that have been checked against the data, and computed."""
 
-    def __init__(self, masks: Any, weights: Any, data: xr.DataArray | xr.Dataset) -> None:
+    def __init__(
+        self, masks: Any, weights: Any, data: xr.DataArray | xr.Dataset, is_map: bool | None
+    ) -> None:
         check_values("masks", masks, "biuf")
         self.reduced = {dim for dim in data.dims if dim in masks.dims}
         if not self.reduced:
@@ -33,10 +35,12 @@ class Regions:
         self._values = xr.Variable(masks.dims, values_of(masks.variable))
         self._weights = None if weights is None else self._checked(weights, data)
         self._known: dict[tuple[Hashable, ...], tuple[Masks, dict[str, Any]]] = {}
-        numbers = None if self.sizes else _region_numbers(self._values.data, masks.attrs)
+        numbers = None
+        if is_map or (is_map is None and not self.sizes and _is_map(self._values.data, masks)):
+            numbers = _region_numbers(self._values.data, list(self.sizes))
         self._is_map = numbers is not None
         if numbers is not None:
-            if _REGION in data.dims or _REGION in data.coords:
+            if _REGION in {*data.dims, *data.coords, *getattr(data, "data_vars", ())}:
                 raise ValueError(
                     f"A map of regions gives a dimension {_REGION!r}, but data already has that "
                     f"name. Use data.rename({_REGION}=...) first."
@@ -70,22 +74,36 @@ class Regions:
         return xr.Variable(weights.dims, values)
 
 
-def _region_numbers(values: NDArray[Any], attrs: dict[Any, Any]) -> NDArray[Any] | None:
-    """Those of a map, ascending. None if the values are weights.
+def _is_map(values: NDArray[Any], masks: xr.DataArray) -> bool:
+    """Whether they are region numbers, and not weights, which may not be NaN.
 
-    Attributes outlive arithmetic, so they cannot tell alone. Nor can NaN: zeros and ones with NaN
-    are as likely to be one mask.
+    regionmask's attributes outlive arithmetic, as in `(regions == 3) * 1.0`, so they cannot tell
+    alone. Its name for a map does not outlive arithmetic with another array.
     """
-    is_marked = isinstance(name := attrs.get("standard_name"), str) and name == _REGION
+    is_marked = str(masks.attrs.get("standard_name")) == _REGION
     outside = np.isnan(values)
-    if not (is_marked or outside.any()):
-        return None
-    numbers = np.unique(values[~outside])
-    if values.dtype == bool or not (abs(numbers) < 2**53).all() or (numbers % 1).any():
-        return None
+    if values.dtype.kind != "f" or not (is_marked or outside.any()):
+        return False
+    numbers, listed = np.unique(values[~outside]), masks.attrs.get("flag_values")
+    if not _are_whole(numbers):
+        return False
     if np.isin(numbers, (0, 1)).all():
-        listed = np.array_equal(numbers, np.ravel(attrs.get("flag_values", ())))
-        return numbers if is_marked and (listed or outside.any()) else None
+        return is_marked and bool(outside.any() or np.array_equal(numbers, np.ravel(listed)))
+    return bool(
+        outside.any() or masks.name == "mask" if listed is None else np.isin(numbers, listed).all()
+    )
+
+
+def _are_whole(numbers: NDArray[Any]) -> bool:
+    return bool((abs(numbers.astype(float)) < 2**53).all() and not (numbers % 1).any())
+
+
+def _region_numbers(values: NDArray[Any], others: list[Hashable]) -> NDArray[Any]:
+    numbers = np.unique(values[~np.isnan(values)])
+    if others or not _are_whole(numbers):
+        raise ValueError(
+            "With is_map=True, masks must hold whole numbers or NaN, over dimensions that data has."
+        )
     return numbers
 
 

@@ -31,6 +31,7 @@ class Folding:
     weighted: bool
     compiled: bool
     groups: NDArray[np.intp] | None = None  # along the last axis; negative for none
+    waits: bool = False  # whether its weights come from a fold, perhaps of the same block
 
     def __call__(self, *arrays: Any) -> Any:
         blocks = arrays[:: 1 + self.weighted]
@@ -52,7 +53,7 @@ class Folding:
     ) -> None:
         """The values lie in this box of their block."""
         if isinstance(self.fold, Extreme):
-            return self.fold.add(_within(totals, box)[:, 0], values)
+            return self.fold.add(_within(totals, box)[:, 0], values, transform)
         if weights is not None:
             weights = _beside(values, _within(weights, box))
         job = Job(self.fold, _within(totals, box), values, transform, weights)

@@ -18,8 +18,8 @@ void clear_totals(const Fold *fold, Totals *totals, Size count) {
 }
 
 /* A NaN wins, and stays. */
-#define LESSER(best, value) (((value) < (best)) | ((value) != (value)) ? (value) : (best))
-#define GREATER(best, value) (((value) > (best)) | ((value) != (value)) ? (value) : (best))
+#define LESSER(best, value) ((((value) < (best)) | ((value) != (value))) ? (value) : (best))
+#define GREATER(best, value) ((((value) > (best)) | ((value) != (value))) ? (value) : (best))
 
 /* Chan, Golub and LeVeque's update, by `more` values whose mean lies `delta` from the total's. */
 INLINE void add_moments(Totals *totals, Size n, double more, double delta, double squares) {

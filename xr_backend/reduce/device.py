@@ -46,13 +46,14 @@ def add_on_device(job: Job) -> None:
     others = [dim.values for dim in reduced] + [steps[0][-1]] * (terms.longest > 1)
     argument = place.as_argument(
         struct.pack(
-            "=22q2d",
+            "=23q2d",
             *(0 if array is None else array.data.ptr for array in (values, weights, totals)),
             *(0 if array is None else array.data.ptr for array in (table, cells)),
             *(0 if table is None else table.strides[0] // 8, terms.first_patch, count),
             *(totals.shape[-1], each, depth, len(kept), len(reduced)),
             *(*steps[0][-2:], steps[1][-1], steps[2][-1], totals.strides[0]),
             any(abs(step) < fastest for step in others),
+            terms.one_each,
             *(fold.kind, fold.outside, fold.masks, fold.low, fold.high),
         )
         + rule.struct

@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.read.host.transform import unpack
+from xr_backend.read.transform import Transform
+
 
 class Extreme(NamedTuple):
     """Stands in for a `Fold`. Its totals have one plane, of the values' own type."""
@@ -30,7 +33,8 @@ class Extreme(NamedTuple):
             worst = limits[self.name == "minimum"]
         return np.full((1, *shape), worst, self.dtype)
 
-    def add(self, totals: NDArray[Any], values: NDArray[Any]) -> None:
+    def add(self, totals: NDArray[Any], values: NDArray[Any], transform: Transform) -> None:
+        values = unpack(values, transform).astype(self.dtype, copy=False)
         axes = tuple(axis for axis, length in enumerate(totals.shape[1:]) if length == 1)
         self.merge(totals, getattr(np, self.name).reduce(values, axes, keepdims=True))
 

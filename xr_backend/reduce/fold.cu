@@ -14,7 +14,7 @@ struct Job {
   char* totals;
   const i64 *table, *cells;  // with no table, there is one term, of one cell
   i64 columns, first_patch, terms, slots, kept_count, reduced_count, kept_rank, reduced_rank;
-  i64 patch_step, cell_step, weight_step, slot_step, plane_step, parts_first;
+  i64 patch_step, cell_step, weight_step, slot_step, plane_step, parts_first, one_each;
   i64 kind, outside, masks;
   double low, high;
   Rule rule;
@@ -127,7 +127,7 @@ extern "C" __global__ void finish(const Job job, const double* in, i64 parts) {
     i64 slot = item / each, which = item % each;
     i64 offset = locate(job.kept, job.kept_rank, which).totals + slot * job.slot_step;
     Total total = get(job.kind, (double*)(job.totals + offset), apart);
-    for (i64 term = 0; term < job.terms; ++term) {
+    for (i64 term = job.one_each * slot; term < job.terms; term += job.one_each ? job.terms : 1) {
       if (entry(job, 1, term) != slot) continue;
       for (i64 n = term * parts; n < (term + 1) * parts; ++n)
         merge(job.kind, total, get(job.kind, in + n * each + which, job.terms * parts * each));

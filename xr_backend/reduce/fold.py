@@ -100,6 +100,7 @@ class Terms(NamedTuple):
     cells: Any  # of each entry; None if each term takes the first cells of its patch
     longest: int  # of the stretches
     first_patch: int = 0  # the number that the table gives the values' first
+    one_each: bool = False  # whether each term's slot is its own number
 
     @classmethod
     def of_groups(cls, slots: NDArray[np.intp]) -> Terms:
@@ -108,7 +109,7 @@ class Terms(NamedTuple):
         edges = slots[cells].searchsorted(np.arange(slots.max() + 2))
         numbers = np.arange(len(edges) - 1)
         table = np.array([0 * numbers, numbers, edges[:-1], edges[1:]])
-        return cls(table, cells, int(np.diff(edges).max(initial=0)))
+        return cls(table, cells, int(np.diff(edges).max(initial=0)), one_each=True)
 
 
 class Job(NamedTuple):

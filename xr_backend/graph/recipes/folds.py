@@ -112,6 +112,8 @@ def folded(
         arrays.append(rebuilt(*weights, tuple(sizes if n > 1 else (1,) for sizes, n in pairs)))
     compiled = Options.resolve().kernels == "compiled"
     folding = Folding(how.fold, axes, weights is not None, compiled)
+    if any(isinstance(layer, FoldLayer) for x in arrays[1:] for layer in x.dask.layers.values()):
+        folding = replace(folding, waits=True)
     blocks = [Blocks(array.name, array.chunks) for array in arrays]
     reduction = Reduction(
         blocks[0],

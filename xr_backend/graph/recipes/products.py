@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from string import ascii_letters
@@ -104,6 +105,9 @@ def _weighted(values: _Factor, weights: _Factor, output: Sequence[str]) -> tuple
     if is_on_device(meta_of(weights.array)) and not is_on_device(meta_of(values.array)):
         return None
     if (how := folds.as_fold("sum", values.array, dtype, 1)) is None:
+        return None
+    depth = math.prod(length for label, length in sizes.items() if label not in output)
+    if how.values is values.array and depth < folds.DEEP:  # the totals would be the larger part
         return None
     dims = {label: dim for dim, label in enumerate(values.labels)}
     indexes = (Index.at(0) if n == 1 else Index((dims[k],), range(n)) for k, n in own.items())

@@ -25,7 +25,7 @@ def fold_reads(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Sour
     tasks = {key: task for layer in layers for key, task in layer.items()}
     folds: dict[Key, list[Task]] = defaultdict(list)
     for task in tasks.values():
-        if isinstance(task, Task) and isinstance(task.func, Folding) and _of_one_block(task):
+        if isinstance(task, Task) and isinstance(task.func, Folding) and _can_join(task):
             folds[task.args[0].key].append(task)
     if not folds:
         return
@@ -58,8 +58,9 @@ def fold_reads(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Sour
                 layer |= {task.key: task for task in new[key]}
 
 
-def _of_one_block(task: Any) -> bool:
-    return bool(len(task.args) == 1 + task.func.weighted)
+def _can_join(task: Any) -> bool:
+    """Whether it folds one block, and a read could wait for its weights without a cycle."""
+    return len(task.args) == 1 + task.func.weighted and not task.func.waits
 
 
 def _arranged(tasks: Tasks, key: Key) -> tuple[Task, tuple[int, ...], tuple[int, ...]] | None:
