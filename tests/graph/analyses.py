@@ -63,6 +63,7 @@ def reduction(rng, sizes):
             lambda x: (x >= 0.219).sum(dims) * 1.0,
             lambda x: (x > 0.219).any(dims) * 1.0,
             lambda x: x.weighted(weights).mean(dims),
+            lambda x: xr.dot(x.fillna(1), weights, x.T.fillna(2), dim=dims[1:]),
         ],
     )
 

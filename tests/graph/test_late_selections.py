@@ -179,6 +179,42 @@ def test_a_write_to_an_operand_or_to_the_result_gives_no_stale_value(winds):
     assert twin[3, 9, 20].compute() == -expected[3, 9, 20]
 
 
+class Sibling(da.Array):
+    pass
+
+
+MASKED = da.from_array(np.ma.masked_greater(np.arange(8.0), 3), 4, asarray=False)
+AS_IN_DASK = {
+    "permuting einsum": lambda x: np.einsum("tyx->xty", x),
+    "transposed product": lambda x: np.einsum("tyx,xyt->tyx", x, x + 1),
+    "three operands": lambda x: np.einsum("tyx,yt,y->xyt", x, x[0], x[1, 1]),
+    "outer product of small integers": lambda x: (
+        np.tensordot(*[(x[0] * 99).astype("i2")] * 2, 0) * 999
+    ),
+    "complex": lambda x: (1j * (x + 1e6) * x.astype("f4")).astype("c16"),
+    "complex by zero": lambda x: 1j / (x * 0),
+    "of a broadcast operand": lambda x: x * (1j / (x[0, 0] * 0)),
+    "none": lambda x: ~((x * 1) == None),  # noqa: E711
+    "masked": lambda x: np.where(x < 0, x, MASKED),
+    "masked booleans": lambda x: (x > 0.5) + (MASKED > 1),
+    "a list for a setting": lambda x: np.isclose(x.rechunk({2: -1}), 0, atol=[*range(8)]),
+    "another subclass": lambda x: (
+        np.add(x + 1, s := Sibling(MASKED.dask, MASKED.name, MASKED.chunks, float)) + (s - x * 2)
+    ),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:Increasing number")
+@pytest.mark.parametrize("name", AS_IN_DASK)
+def test_points_and_slices_are_what_dask_gives(winds, name):
+    cube = xb.open_zarr(winds[0]).u.data[::5, ::4, ::6].rechunk(4)
+    ours, plain = (AS_IN_DASK[name](x) for x in (cube, da.from_array(cube.compute(), 4)))
+    for key in (np.s_[...], np.s_[..., 1, 2, 7], np.s_[..., 0, :3, -1], np.s_[..., 5, [3, 1], 2:4]):
+        found, expected = (x[key].compute(scheduler="sync") for x in (ours, plain))
+        assert type(found) is type(expected)
+        np.testing.assert_array_equal(found, expected, strict=True)
+
+
 def test_what_was_persisted_is_not_read_again(winds):
     ds = xb.open_zarr(winds[0])
     kept = (ds.u * 2).persist()

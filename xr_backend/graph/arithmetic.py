@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from dask.array.core import Array, elemwise
 
+from xr_backend.compat.dask_arrays import recast
 from xr_backend.graph.functions import answer
 from xr_backend.graph.recipes.base import RecipeArray, recipe_of
 from xr_backend.graph.recipes.elementwise import Operator, are_operands, elementwise
@@ -18,11 +19,15 @@ class Arithmetic(RecipeArray):
     """Its operators and reductions are set below."""
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if any(map(_is_sibling, types)):
+            return func(*_plain(args), **{k: _plain(v) for k, v in kwargs.items()})
         result = answer(func, args, kwargs) if recipe_of(self) is not None else None
         return super().__array_function__(func, types, args, kwargs) if result is None else result
 
     def __array_ufunc__(self, numpy_ufunc: Any, method: str, *inputs: Any, **kwargs: Any) -> Any:
         ufunc, name = numpy_ufunc, numpy_ufunc.__name__
+        if any(_is_sibling(type(each)) for each in inputs) and "out" not in kwargs:
+            return getattr(ufunc, method)(*_plain(inputs), **kwargs)
         simple = method == "__call__" and ufunc.nout == 1 and ufunc.signature is None
         if not simple or kwargs.keys() - {"dtype"} or not are_operands(inputs):
             return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
@@ -50,13 +55,27 @@ class Arithmetic(RecipeArray):
         return np.imag(self)
 
 
+def _is_sibling(kind: type) -> bool:
+    """Dask refuses arithmetic between two of its subclasses, so ours then steps back."""
+    return issubclass(kind, Array) and kind is not Array and not issubclass(kind, RecipeArray)
+
+
+def _plain(argument: Any) -> Any:
+    if type(argument) in (list, tuple):
+        return type(argument)(map(_plain, argument))
+    return recast(argument, Array) if isinstance(argument, RecipeArray) else argument
+
+
 def _operator(name: str, *, reflected: bool = False) -> Callable[..., Any]:
     own, call = getattr(Array, f"__{'r' * reflected}{name}__"), partial(elemwise, Operator(name))
 
     def method(*operands: Any) -> Any:
-        if not are_operands(operands):
-            return own(*operands)
-        return elementwise(name, call, *operands[:: -1 if reflected else 1])
+        in_order = operands[:: -1 if reflected else 1]
+        if are_operands(operands):
+            return elementwise(name, call, *in_order)
+        return (
+            Operator(name)(*_plain(in_order)) if _is_sibling(type(operands[-1])) else own(*operands)
+        )
 
     return method
 

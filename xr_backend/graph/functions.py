@@ -15,17 +15,7 @@ from xr_backend.graph.recipes.elementwise import are_operands, elementwise
 
 _ELEMENTWISE = """where clip round around real imag angle fix sinc i0 isclose nan_to_num isreal
 iscomplex isneginf isposinf zeros_like ones_like full_like""".split()  # noqa: SIM905
-_SETTINGS = {
-    "dtype",
-    "decimals",
-    "deg",
-    "rtol",
-    "atol",
-    "equal_nan",
-    "fill_value",
-    "a_min",
-    "a_max",
-}
+_SETTINGS = {"decimals", "deg", "rtol", "atol", "equal_nan", "fill_value"}
 _signature = cache(inspect.signature)
 
 
@@ -41,9 +31,7 @@ def answer(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> A
 
 
 def _elementwise(name: str, *arguments: Any, **options: Any) -> Any:
-    if options.keys() - _SETTINGS or any(
-        getattr(v, "ndim", 0) != 0 for k, v in options.items() if k != "dtype"
-    ):
+    if not all(k == "dtype" or (k in _SETTINGS and np.isscalar(v)) for k, v in options.items()):
         return None
     if not arguments or not are_operands(arguments) or (name == "where" and len(arguments) != 3):
         return None

@@ -31,7 +31,8 @@ def on_tops(call: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         if result is stand_in:
             return each
     graph, result = result.dask, recast(result, Array)
-    own = {k: (v, graph.dependencies[k]) for k, v in graph.layers.items() if k not in earlier}
+    layers = {name: layer for name, layer in graph.layers.items() if name not in earlier}
+    own = HighLevelGraph(layers, {name: graph.dependencies[name] for name in layers})
     result.dask = LinkedGraph(own, [v for k, v in earlier.items() if k in graph.layers])
     return result
 
@@ -43,18 +44,16 @@ def last_layer(array: Array) -> Any:
 
 def _top(graph: HighLevelGraph, name: str) -> Any:
     """The layer of this name, if the graph is long."""
-    if isinstance(graph, LinkedGraph) and name in (own := graph.links[0]):
-        return own[name][0]
+    if isinstance(graph, LinkedGraph) and name in (own := graph.links[0].layers):
+        return own[name]
     return graph.layers.get(name) if len(graph.layers) > _LONG else None
 
 
 class LinkedGraph(HighLevelGraph):
-    """Some layers, each with its dependencies, over earlier graphs. It is put together only when
+    """Its own layers, over earlier graphs. It is put together only when
     it is looked at, and then lets go of those."""
 
-    def __init__(
-        self, own: dict[str, tuple[Any, set[str]]], earlier: Sequence[HighLevelGraph]
-    ) -> None:
+    def __init__(self, own: HighLevelGraph, earlier: Sequence[HighLevelGraph]) -> None:
         self.links, self.key_dependencies = (own, earlier), {}
 
     @property
@@ -71,21 +70,14 @@ class LinkedGraph(HighLevelGraph):
     @cached_property
     def _whole(self) -> HighLevelGraph:
         """As in Dask, a later operand's layer overrules an earlier one's of the same name."""
-        layers: dict[str, Any] = {}
-        dependencies: dict[str, set[str]] = {}
+        found: dict[int, HighLevelGraph] = {}
         todo: list[HighLevelGraph] = [self]
-        seen: dict[int, HighLevelGraph] = {}
         while todo:
-            if id(graph := todo.pop()) in seen:
-                continue
-            seen[id(graph)] = graph
-            if isinstance(graph, LinkedGraph):
-                own, earlier = graph.links
+            graph = todo.pop()
+            own, earlier = graph.links if isinstance(graph, LinkedGraph) else (graph, ())
+            if id(own) not in found:
+                found[id(own)] = own
                 todo += earlier
-            else:
-                own = {k: (v, graph.dependencies[k]) for k, v in graph.layers.items()}
-            for name in reversed([name for name in own if name not in layers]):
-                layers[name], dependencies[name] = own[name]
-        whole = HighLevelGraph(dict(reversed(layers.items())), dependencies)
-        self.links = self.links[0], [whole]
+        whole = HighLevelGraph.merge(*reversed(found.values()))
+        self.links = whole, ()
         return whole

@@ -25,12 +25,12 @@ from xr_backend.graph.recipes.base import (
     recipe_of,
 )
 from xr_backend.graph.recipes.selected import Selected, by_dask
-from xr_backend.graph.recipes.steps import split
+from xr_backend.graph.recipes.steps import Elementwise, split
 from xr_backend.graph.recipes.stored import Stored, view_array
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.factors import factored
 from xr_backend.indexing.positions import Positions
-from xr_backend.indexing.selection import Selection
+from xr_backend.indexing.selection import Index, Selection
 
 _MOST_COPIES = 16  # of each step, on average. A stencil in a loop would ask for ever more.
 
@@ -54,8 +54,9 @@ class Descent:
         todo = [(array, selection)]
         while todo:
             array, selection = todo.pop()
-            if (recipe := recipe_of(array)) is None:
+            if (recipe := recipe_of(array)) is None or array.size == 1:
                 continue
+            recipe = recipe.outline if isinstance(recipe, Elementwise) else recipe
             if widen:
                 selection = _widened(selection, array)
             if (key := (recipe, self.token(selection))) in seen:
@@ -78,7 +79,7 @@ class Descent:
         same = (new in (None, old) for new, old in zip(chunks, array.chunks, strict=False))
         if selection.is_whole(array.shape) and all(same):
             return array
-        if (recipe := recipe_of(array)) is None or isinstance(recipe, Constant):
+        if (recipe := recipe_of(array)) is None or isinstance(recipe, Constant) or array.size == 1:
             return by_dask(*need)
         if (key := (recipe, self.token(selection), chunks)) not in self._built:
             if isinstance(recipe, Stored):
@@ -87,7 +88,7 @@ class Descent:
                 needs, join = self._step(recipe, need)
                 operands = [*map(self.build, needs)]
                 with dask.annotate(**recipe.annotations):
-                    result = join(*operands)
+                    result = join(*operands).astype(array.dtype)
             self._built[key] = result
         return self._built[key]
 
@@ -102,7 +103,9 @@ class Descent:
         first, rest = self.factored(selection, covered)
         stretches = {first.indexes[axis].dims[0] for axis in core}
         sizes = tuple(
-            chunks[dims[0]] if dim not in stretches and pos.is_all(at, first.shape[dim]) else None
+            chunks[dims[0]]
+            if dims and dim not in stretches and pos.is_all(at, first.shape[dim])
+            else None
             for dim, (dims, at) in enumerate(rest.indexes)
         )
         if scattered is None:
@@ -137,8 +140,12 @@ def _factored(
     selection: Selection, covered: tuple[tuple[int, range], ...]
 ) -> tuple[Selection, Selection]:
     """If the second would only transpose, the first is the selection itself: a step between two
-    others would hide them from a fold."""
+    others would hide them from a fold. It always has a dim, since arithmetic on scalars is not
+    that on arrays."""
     first, rest = factored(selection, dict(covered))
+    if not first.shape:
+        only = Index((0,), range(1)) if selection.shape == (1,) else Index.at(0)
+        return Selection((1,), first.indexes), Selection(rest.shape, (only,))
     pairs = zip(rest.indexes, first.shape, strict=True)
     is_whole = all(pos.is_all(at, length) for (_, at), length in pairs)
     if is_whole and not covered and sorted(rest.flat_dims) == [*range(len(rest.shape))]:

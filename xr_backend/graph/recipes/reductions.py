@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
+from functools import partial
 from typing import Any
 
 import dask.array as da
@@ -11,6 +12,7 @@ import numpy as np
 from dask.array.core import Array
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from xr_backend.graph.linked import on_tops
 from xr_backend.graph.recipes import folds
 from xr_backend.graph.recipes.base import with_recipe
 from xr_backend.graph.recipes.elementwise import can_remember
@@ -35,13 +37,13 @@ def reduce(name: str, a: Any, axis: Any = None, *, keepdims: Any = False, **opti
         if keepdims:
             result = result[tuple(slice(None) if n in kept else None for n in range(a.ndim))]
     else:
-        result = getattr(da, name)(a, axis=axis, keepdims=keepdims, **options)
+        result = on_tops(partial(getattr(da, name), axis=axis, keepdims=keepdims, **options), [a])
     if not axes or not can_remember(result, [a]):
         return result
 
     def again(array: Array) -> Any:
         last = tuple(range(array.ndim - len(axes), array.ndim))
-        return reduce(name, array, last[0] if len(last) == 1 else last if kept else None, **options)
+        return reduce(name, array, last[0] if len(last) == 1 else last, **options)
 
     places = dict(zip(kept, kept if keepdims else range(len(kept)), strict=True))
     places |= zip(axes, range(-len(axes), 0), strict=True)

@@ -38,11 +38,19 @@ def as_selection(result: Array, operand: Array, selection: Selection) -> Array:
 def by_dask(array: Array, selection: Selection, chunks: Wanted) -> Array:
     result = recast(array, Array)
     if not selection.is_whole(array.shape):
-        result = _arranged(_flat(result, selection.groups), selection)
+        result = _arranged(_flat(result, (some := _no_scalar(selection)).groups), some)
     sizes = tuple(new or old for new, old in zip(chunks, result.chunks, strict=True))
     if sizes != result.chunks:
         result = result.rechunk(sizes)
     return array if result.name == array.name else as_selection(result, array, selection)
+
+
+def _no_scalar(selection: Selection) -> Selection:
+    """One value is taken as a slice, unless a scalar is wanted: a masked one would lose its type."""
+    if selection.flat_dims or not (selection.shape and selection.indexes):
+        return selection
+    first, *others = selection.indexes
+    return Selection(selection.shape, (first._replace(dims=(0,)), *others))
 
 
 def _flat(array: Array, groups: Sequence[Group]) -> Array:

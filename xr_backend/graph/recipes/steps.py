@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from dask.array.core import Array
 
 from xr_backend.graph.chunks import sizes_along
-from xr_backend.graph.recipes.base import Join, Need, Recipe, Wanted
+from xr_backend.graph.recipes.base import Constant, Join, Need, Recipe, Wanted, recipe_of
 from xr_backend.graph.recipes.selected import by_dask
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.grid import Axis
@@ -29,7 +30,7 @@ class Mapped(Recipe):
     ) -> None:
         super().__init__(operands)
         self._join, self._places = join, places
-        self._reduced = [1] * -min(0, *(min(each, default=0) for each in places))
+        self._reduced = [1] * -min([0, *(place for each in places for place in each)])
         for operand, each in zip(operands, places, strict=True):
             for place, length in zip(each, operand.shape, strict=True):
                 if place < 0:
@@ -49,7 +50,8 @@ class Mapped(Recipe):
     def _need(
         self, operand: Array, places: Sequence[int], selection: Selection, chunks: Wanted
     ) -> Need:
-        if not self._reduced and operand.ndim == len(selection.indexes) and 1 not in operand.shape:
+        in_step = list(places) == [*range(len(selection.indexes))] and 1 not in operand.shape
+        if in_step and not self._reduced:
             return Need(operand, selection, chunks)
         shape, chunks = (*selection.shape, *self._reduced), (*chunks, *[None] * len(self._reduced))
         indexes = [
@@ -61,7 +63,7 @@ class Mapped(Recipe):
             for place, length in zip(places, operand.shape, strict=True)
         ]
         used = {dim for index in indexes for dim in index.dims}
-        first = 0 if self._reduced else min(used, default=len(shape))
+        first = 0 if self._reduced else min(used, default=len(shape) - bool(operand.ndim))
         dims = range(first, len(shape))
         moved = (Index(tuple(dim - first for dim in each), at) for each, at in indexes)
         return Need(
@@ -83,10 +85,23 @@ class Elementwise(Mapped):
             return [given.get(n, each) for n, each in enumerate(constants)]
 
         operands = [arguments[n] for n in which]
-        ndim = max(operand.ndim for operand in operands)
-        places = [range(ndim - operand.ndim, ndim) for operand in operands]
-        super().__init__(lambda *arrays: again(*filled(arrays)), operands, places)
+        self._ndim = max(operand.ndim for operand in operands)
+        super().__init__(lambda *arrays: again(*filled(arrays)), operands, self._placed(operands))
         self.name, self.arguments = name, filled(self.operands)
+
+    @cached_property
+    def outline(self) -> Mapped:
+        """A step that needs the same of the views, and skips all element-wise steps on the way."""
+        found: dict[Recipe, Array] = {}
+        for operand in self.operands:
+            recipe = recipe_of(operand)
+            for each in recipe.outline.operands if isinstance(recipe, Elementwise) else [operand]:
+                if (own := recipe_of(each)) and not isinstance(own, Constant):
+                    found[own] = each
+        return Mapped(self._join, [*found.values()], self._placed(found.values()))
+
+    def _placed(self, operands: Iterable[Array]) -> list[range]:
+        return [range(self._ndim - operand.ndim, self._ndim) for operand in operands]
 
 
 class Stretch(NamedTuple):
