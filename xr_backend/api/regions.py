@@ -84,7 +84,8 @@ def _is_map(values: NDArray[Any], masks: xr.DataArray) -> bool:
     outside = np.isnan(values)
     if values.dtype.kind != "f" or not (is_marked or outside.any()):
         return False
-    numbers, listed = np.unique(values[~outside]), masks.attrs.get("flag_values")
+    numbers = np.unique(values[~outside])
+    listed: Any = masks.attrs.get("flag_values")
     if not _are_whole(numbers):
         return False
     if np.isin(numbers, (0, 1)).all():

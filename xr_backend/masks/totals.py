@@ -77,7 +77,7 @@ def _work(footprint: Footprint, patches: range) -> _Work:
     regions = np.unique(np.concatenate([terms.table[1] for _, terms in found]))
     work = _Work(regions, [])
     for weights, terms in (each for each in found if each[1].longest):
-        table = terms.table - [[patches.start], [0], [0], [0]]
+        table = terms.table.copy()
         table[1] = regions.searchsorted(table[1])
-        work.terms.append((weights, terms._replace(table=table, first_patch=0)))
+        work.terms.append((weights, terms._replace(table=table)))
     return work

@@ -37,8 +37,11 @@ def _add_in_pieces(job: Job) -> None:
     middle = values.shape[axis] // 2
     for half in (slice(middle), slice(middle, None)):
         key = (..., half, *[slice(None)] * (-1 - axis))
-        a, b, c = (x if x is None or x.shape[axis] == 1 else x[key] for x in job[1:3] + job[4:5])
-        _add_in_pieces(Job(fold, a, b, transform, c))
+        own, some, theirs = (
+            array if array is None or array.shape[axis] == 1 else array[key]
+            for array in (totals, values, weights)
+        )
+        _add_in_pieces(Job(fold, own, some, transform, theirs))
 
 
 def _totals(fold: Fold, values: NDArray[Any], weights: Any, axes: tuple[int, ...]) -> Any:

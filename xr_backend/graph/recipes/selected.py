@@ -46,7 +46,7 @@ def by_dask(array: Array, selection: Selection, chunks: Wanted) -> Array:
 
 
 def _no_scalar(selection: Selection) -> Selection:
-    """One value is taken as a slice, unless a scalar is wanted: a masked one would lose its type."""
+    """One value is taken as a slice if it can be: a masked scalar would lose its type."""
     if selection.flat_dims or not (selection.shape and selection.indexes):
         return selection
     first, *others = selection.indexes
