@@ -67,7 +67,9 @@ def share_chunks(is_ours: Callable[[Any], bool]) -> None:
             return own(data, chunks, *args, **more)
         keys = _deciding(data, chunks, more["dims"], more["preferred_chunks"])
         if not all(key in known for key in keys.values()):
-            for dim, sizes in own(data, chunks, *args, **more).items():
+            asked = chunks if isinstance(chunks, Mapping) else dict.fromkeys(keys, chunks)
+            asked = {**asked, **{dim: -1 for dim, key in keys.items() if key in known}}
+            for dim, sizes in own(data, asked, *args, **more).items():
                 known.setdefault(keys[dim], sizes)
         return {dim: known[key] for dim, key in keys.items()}
 
