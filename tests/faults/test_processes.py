@@ -124,10 +124,12 @@ def test_ctrl_c_stops_a_read(web, monkeypatch, dask, remote):
     out = np.zeros(array.shape, array.dtype)
     run = array.to_dask().compute if dask else lambda: array.read(out=out)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    gc.disable()  # Python drops what is raised in a collection's callbacks, such as distributed's
     try:
         with pytest.raises(KeyboardInterrupt):
             run()
     finally:
+        gc.enable()
         signal.signal(signal.SIGINT, before)
     out[:, 0] = 0  # the memory is the caller's again
     time.sleep(0.15)

@@ -104,6 +104,15 @@ def test_on_a_cluster(winds, client, name, prototype):
     assert decoded(lazy, analysis(data), scheduler=client) == chunks
 
 
+@pytest.mark.parametrize("use_opt_einsum", [True, False])
+def test_it_passes_weights_after_another_engine_has_used_some(winds, use_opt_einsum):
+    pytest.importorskip("opt_einsum.contract")._infer_backend_class_cached.cache_clear()
+    (path, data), (analysis, chunks) = winds, LATE["weighted"]
+    with xr.set_options(use_opt_einsum=use_opt_einsum):
+        theirs = analysis(data.chunk())
+        assert decoded(analysis(xb.open_zarr(path)), theirs.compute()) == chunks
+
+
 def test_it_passes_the_windows_of_bottleneck(winds):
     from xarray.compat import dask_array_ops
 
@@ -212,7 +221,8 @@ def test_points_and_slices_are_what_dask_gives(winds, name):
     for key in (np.s_[...], np.s_[..., 1, 2, 7], np.s_[..., 0, :3, -1], np.s_[..., 5, [3, 1], 2:4]):
         found, expected = (x[key].compute(scheduler="sync") for x in (ours, plain))
         assert type(found) is type(expected)
-        np.testing.assert_array_equal(found, expected, strict=True)
+        for part in (lambda x: np.ma.filled(x, 0), np.ma.getmaskarray):
+            np.testing.assert_array_equal(part(found), part(expected), strict=True)
 
 
 def test_what_was_persisted_is_not_read_again(winds):

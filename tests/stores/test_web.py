@@ -13,7 +13,7 @@ import pytest
 from tests.servers import certificate, serve
 from tests.stores.kinds import opened, whole, write_folder
 from xr_backend.errors import StoreError, UnsupportedError
-from xr_backend.stores import retry
+from xr_backend.stores import connections, retry
 from xr_backend.stores.base import Absent, Changed
 
 DATA = random.Random(2).randbytes(20_000)
@@ -155,7 +155,8 @@ def test_a_read_that_is_no_longer_wanted_stops_waiting(web, monkeypatch):
     assert len(web.requests) == 1
 
 
-def test_a_host_that_never_answered_is_soon_given_up():
+def test_a_host_that_never_answered_is_soon_given_up(monkeypatch):
+    monkeypatch.setattr(connections, "_reached", set())  # an earlier server may have had the port
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(StoreError, match="after 4 attempts"):

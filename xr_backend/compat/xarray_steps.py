@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cache
+from importlib.util import find_spec
 from typing import Any
 
-from xarray import Variable
+from xarray import Variable, get_options
 
 from xr_backend.compat.wrapping import wrap
 
@@ -56,6 +57,23 @@ def divert_windows(kind: type, sliding: Callable[..., Any], moving: Callable[...
 
     wrap("xarray.core.duck_array_ops", "sliding_window_view", by_views)
     wrap("xarray.compat.dask_array_ops", "dask_rolling_wrapper", by_bottleneck, positional=2)
+
+
+def dispatch_products(kind: type) -> None:
+    """Have opt_einsum call NumPy's functions, which dispatch, for xarray's `dot` and `weighted`.
+
+    It remembers a library for each class of array, and to its cache this class is Dask's own. So
+    whichever of the two it met first would decide. This can go when the classes compare unequal.
+    https://github.com/dgasmith/opt_einsum/blob/main/opt_einsum/contract.py
+    """
+
+    def diverted(own: Callable[..., Any], *given: Any, **options: Any) -> Any:
+        ours = any(isinstance(each, kind) for each in given)
+        if ours and get_options()["use_opt_einsum"] and find_spec("opt_einsum"):
+            options.setdefault("backend", "numpy")
+        return own(*given, **options)
+
+    wrap("xarray.core.duck_array_ops", "einsum", diverted)
 
 
 def divert_groups(kind: type, grouped: Callable[..., Any]) -> None:

@@ -11,4 +11,5 @@ from xr_backend.graph.recipes.batching import batched
 def install() -> None:
     xarray_steps.before_computing(RecipeArray, batched)
     xarray_steps.divert_windows(RecipeArray, windows.sliding, windows.trailing)
+    xarray_steps.dispatch_products(RecipeArray)
     xarray_steps.divert_groups(RecipeArray, groups.grouped)
