@@ -1,7 +1,10 @@
 """Settings and fixtures for the whole suite. Those for GPUs are in device.py."""
 
+import gc
 import os
 import random
+import signal
+import threading
 from collections import defaultdict
 
 import pytest
@@ -49,6 +52,16 @@ def pytest_collection_modifyitems(config, items):
         }
         config.hook.pytest_deselected(items=[item for item in items if item not in kept])
         items[:] = [item for item in items if item in kept]
+
+
+@pytest.fixture
+def ctrl_c():
+    """A function that interrupts the test from any thread."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    gc.disable()  # Python drops what is raised in a collection's callbacks, such as distributed's
+    yield lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+    gc.enable()
+    signal.signal(signal.SIGINT, before)
 
 
 @pytest.fixture(scope="session")

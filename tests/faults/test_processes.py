@@ -106,7 +106,7 @@ def test_nested_loops_do_each_item_once_and_raise_the_first_error(size):
 @posix_only
 @pytest.mark.parametrize("remote", [False, True])
 @pytest.mark.parametrize("dask", [False, True])
-def test_ctrl_c_stops_a_read(web, monkeypatch, dask, remote):
+def test_ctrl_c_stops_a_read(web, monkeypatch, ctrl_c, dask, remote):
     """No chunk is stored, which makes no difference to the loop."""
     put(web.root / "zarr.json", array_document((2000, 2**12), (1, 2**12), fill_value=1))
     array, begun, real = xb.open_array(web.url if remote else web.root), [], Fetch.hand_on
@@ -116,21 +116,15 @@ def test_ctrl_c_stops_a_read(web, monkeypatch, dask, remote):
         with lock:
             begun.append(None)
             if len(begun) == 5:
-                signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+                ctrl_c()
         time.sleep(0.02)
         return real(*arguments)
 
     monkeypatch.setattr(Fetch, "hand_on", decode)
     out = np.zeros(array.shape, array.dtype)
     run = array.to_dask().compute if dask else lambda: array.read(out=out)
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)
-    gc.disable()  # Python drops what is raised in a collection's callbacks, such as distributed's
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            run()
-    finally:
-        gc.enable()
-        signal.signal(signal.SIGINT, before)
+    with pytest.raises(KeyboardInterrupt):
+        run()
     out[:, 0] = 0  # the memory is the caller's again
     time.sleep(0.15)
     assert not out[:, 0].any()

@@ -1,7 +1,6 @@
 """Writers that meet: threads, processes, stale handles and a cluster's stragglers."""
 
 import json
-import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -231,14 +230,14 @@ def test_a_failed_write_does_not_take_back_what_another_wrote_since(place, monke
     assert place.read().t.values.tolist() == [2, 2, 2, 103, 0, 0, 0, 0]
 
 
-def test_an_interrupt_waits_for_puts_that_are_under_way(place, monkeypatch):
+def test_an_interrupt_waits_for_puts_that_are_under_way(place, monkeypatch, ctrl_c):
     """They would otherwise land after the write is taken back."""
     place.write(series(0, 4), encoding=FOURS)
     put, once = journal.Journal._put, threading.Lock()
 
     def slow(*arguments):
         if once.acquire(blocking=False):
-            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+            ctrl_c()
         time.sleep(0.3)
         put(*arguments)
 
