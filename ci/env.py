@@ -121,6 +121,7 @@ def set_up(uv, name, lowest, cuda):
     if not usable:
         run(uv, "venv", "-q", "--clear", "--python", python, venv)
     project = ["-q", "--python", venv / "bin" / "python", "--extra", "distributed"]
+    project += ["--extra", "netcdf"]
     wanted = ["-e", ".", "-r", PYPROJECT, "--group", name, *device_packages(name, cuda)]
     wanted += ["--reinstall-package", "xr_backend"]
     # Or a late import may be compiled while the clock runs, and where Python may not write

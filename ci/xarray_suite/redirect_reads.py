@@ -1,7 +1,8 @@
-"""A pytest plugin that runs xarray's own Zarr tests against xr_backend.
+"""A pytest plugin that runs xarray's own Zarr and NetCDF tests against xr_backend.
 
-zarr-python still does every write. Every ``xr.open_*`` call that would use engine="zarr",
-``xr.open_zarr`` included, comes to us. Many of the tests open nothing, so the run reports how many
+zarr-python and netCDF4 still do every write. Every ``xr.open_*`` call that would use engine="zarr"
+or "netcdf4", ``xr.open_zarr`` included, comes to us.
+Many of the tests open nothing, so the run reports how many
 did, and fails if none did. Under pytest-xdist the workers would keep that count to themselves.
 """
 
@@ -20,8 +21,10 @@ opens = Counter()  # by test
 
 
 def wanted(item):
-    about_zarr = item.path.name == "test_zarr.py" or (item.cls and "Zarr" in item.cls.__name__)
-    return about_zarr and not item.get_closest_marker("network")
+    of_trees = item.cls and re.search("Zarr|TestNetCDF4DatatreeIO", item.cls.__name__)
+    return (item.path.name != "test_datatree.py" or of_trees) and not item.get_closest_marker(
+        "network"
+    )
 
 
 def honour_skip_if_param(item):
@@ -64,7 +67,7 @@ def _redirect_reads(request):
     look_up = plugins.get_backend
 
     def get_backend(engine):
-        if engine not in ("zarr", ENGINE):
+        if engine not in ("zarr", "netcdf4", ENGINE):
             return look_up(engine)
         opens[request.node.nodeid] += 1
         return look_up(ENGINE)

@@ -10,7 +10,7 @@ from numpy.testing import assert_array_equal
 
 import xr_backend as xb
 from tests.catalog.samples import save, v2_array, v3_array
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
+from xr_backend.catalog.zarr.hierarchy import ZarrArray, ZarrGroup, open_node
 from xr_backend.errors import LimitError, MetadataError, NotFoundError, StoreError, UnsupportedError
 from xr_backend.runtime.options import Limits, Options
 from xr_backend.stores.resolve import open_store
@@ -36,7 +36,7 @@ def node_at(source, path="", options=None, **keywords):
 
 
 def walk(node):
-    if isinstance(node, ArrayNode):
+    if isinstance(node, ZarrArray):
         assert (node.meta.shape, node.attrs) == ((2,), {"path": node.path})
         return None
     return {name: walk(child) for name, child in node.children().items()}
@@ -128,7 +128,7 @@ def test_an_unreadable_array_fails_alone_and_says_where(tmp_path):
     (tmp_path / "B/zarr.json").write_text("{")
     members = node_at(tmp_path).children()
     assert (members["a"].dims, members["a"].attrs) == (("x",), {})
-    assert isinstance(members["g"], GroupNode)
+    assert isinstance(members["g"], ZarrGroup)
     for name, kind in [("a", UnsupportedError), ("B", MetadataError)]:
         with pytest.raises(kind) as caught:
             _ = members[name].meta

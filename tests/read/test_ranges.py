@@ -27,7 +27,7 @@ def test_each_tile_gets_its_bytes_with_bounded_waste(seed):
     (shard,) = Plan(Selection.outer(wanted).groups, [*map(Axis.regular, counts)], CELL)
     tiles, gap = shard.cut(int(rng.integers(1, 20))), int(rng.choice([0, 10]))
     batches = plan_ranges(
-        tiles, {shard.cell: table.reshape(*counts, 2)}, int(rng.integers(1, 300)), gap
+        tiles, lambda tile: tile.pick(table.reshape(*counts, 2)), int(rng.integers(1, 300)), gap
     )
 
     assert sorted(id(tile) for batch in batches for tile in batch.tiles) == sorted(map(id, tiles))

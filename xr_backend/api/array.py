@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from dask.base import is_dask_collection
 
+from xr_backend.catalog.formats import find_node
+from xr_backend.catalog.nodes import ArrayNode
 from xr_backend.catalog.stored import StoredArray
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, open_node
 from xr_backend.errors import NotFoundError, UnsupportedError
 from xr_backend.indexing.keys import numpy_selection
 from xr_backend.memory.mirror import Mirror
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
 
 
 class Array:
-    """A Zarr array, from `open_array` or `create_array`. It is indexed by NumPy's rules."""
+    """A stored array, from `open_array` or `create_array`. It is indexed by NumPy's rules."""
 
     def __init__(self, stored: StoredArray, writer: Writer | None = None) -> None:
         self._stored, self._writer = stored, writer
@@ -172,8 +173,9 @@ def open_array(
     zarr_format: int | None = None,
     write_empty_chunks: bool = True,
     extra_codecs: str | Iterable[str] | None = None,
+    external_files: bool | None = None,
 ) -> Array:
-    """Open the array at `path` in a store. Its values are as stored: not masked, not scaled."""
+    """Open the array at `path` in a store or file. Its values are not masked, and not scaled."""
     if mode not in ("r", "r+"):
         raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}.")
     options = Options.resolve(
@@ -183,15 +185,19 @@ def open_array(
         chunk_cache=chunk_cache,
         decompress=decompress,
         extra_codecs=extra_codecs,
+        external_files=external_files,
     )
     opened = open_store(store, options, storage_options, writable=mode == "r+")
     with Location(opened.name):
-        node = open_node(opened, path, options, consolidated=False, zarr_format=zarr_format)
+        node = find_node(opened, path, options, consolidated=False, zarr_format=zarr_format)
         if not isinstance(node, ArrayNode):
             raise NotFoundError(
                 f"{path or '/'!r} is a group, not an array. Give the path of one of its arrays, "
                 "or open it with xr_backend.open_zarr."
             )
         stored = StoredArray(opened, node.path, node.meta, options)
-        writer = Writer(stored, stored.meta.shape, write_empty_chunks)
-        return Array(stored, writer if mode == "r+" else None)
+        if mode == "r":
+            return Array(stored)
+        if stored.meta.in_one_object:
+            raise UnsupportedError("xr_backend writes only Zarr. Open the file with mode='r'.")
+        return Array(stored, Writer(stored, stored.meta.shape, write_empty_chunks))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from contextlib import suppress
 from typing import NamedTuple, TypeAlias
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.catalog.stored import StoredArray
-from xr_backend.codecs.base import Shape
+from xr_backend.codecs.base import Bytes, Shape
 from xr_backend.codecs.blosc_blocks import BlockTable, head_size
 from xr_backend.codecs.sharding import Sharding
 from xr_backend.errors import MetadataError
@@ -19,6 +20,9 @@ from xr_backend.runtime import cache
 from xr_backend.stores.base import Absent, Reader, Referring
 
 Cell: TypeAlias = tuple[int, ...]
+
+Cells: TypeAlias = NDArray[np.intp]
+"""A row for each."""
 
 Table: TypeAlias = NDArray[np.int64]
 """An axis for each of the array's, and a last one for a chunk's offset and size; -1 if absent."""
@@ -39,6 +43,9 @@ class ChunkIndex:
 
     shares_objects = False
     """Whether the addresses of several cells may be ranges of one object."""
+
+    if_changed: tuple[str, ...] = ()
+    """What to tell a user whose read has met another version."""
 
     def __init__(self, array: StoredArray) -> None:
         self.array = array
@@ -160,19 +167,34 @@ class ReferenceIndex(ChunkIndex):
         return self._store.open_target(address.key)
 
 
+class RangeIndex(ChunkIndex, ABC):
+    """The chunks are ranges of one file, and many are found at once."""
+
+    @abstractmethod
+    def open_file(self) -> Reader: ...
+
+    @abstractmethod
+    def extents(self, cells: Cells) -> tuple[Table, NDArray[np.bool_]]:
+        """Each chunk's offset and size, and whether it must be mended before it is decoded."""
+
+    @abstractmethod
+    def mend(self, cell: Cell, data: memoryview) -> Bytes:
+        """The chunk as the array's codecs would have stored it."""
+
+
+class BatchIndex(ChunkIndex, ABC):
+    """Another library fetches the chunks, and is asked for many at once."""
+
+    @abstractmethod
+    def load(self, cells: list[Cell]) -> list[memoryview | None]:
+        """None stands for an absent chunk."""
+
+
+class KeyBatches(BatchIndex):
+    def load(self, cells: list[Cell]) -> list[memoryview | None]:
+        return self.array.store.get_many(list(map(self.array.key, cells)))
+
+
 def _head(reader: Reader, chunk: Address, size: int) -> memoryview:
     size = size if chunk.size is None else min(size, chunk.size)
     return reader.read(chunk.offset, chunk.offset + size)
-
-
-def chunk_index(array: StoredArray) -> ChunkIndex:
-    if array.meta.sharding is not None:
-        return ShardIndex(array, array.meta.sharding)
-    if isinstance(array.store, Referring):
-        return ReferenceIndex(array, array.store)
-    return ChunkIndex(array)
-
-
-def forget_index(array: StoredArray, cell: Cell) -> None:
-    """Make the next read of this shard fetch its index."""
-    chunk_index(array).forget(Address(array.key(cell)))

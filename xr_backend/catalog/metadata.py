@@ -36,6 +36,9 @@ class ArrayMeta:
     attrs: dict[str, Any]
     maybe_nested: bool = False  # v2 that names no separator: old stores have "0/0" for "0.0"
 
+    in_one_object = False
+    """Whether all chunks are in one file, so that a plan takes the array for one shard."""
+
     @property
     def dtype(self) -> np.dtype:
         """In native byte order."""
@@ -45,6 +48,11 @@ class ArrayMeta:
     def grid_shape(self) -> tuple[int, ...]:
         """How many stored objects lie along each axis."""
         return tuple(map(Axis.count, self.shards, self.shape))
+
+    @property
+    def blocks(self) -> tuple[Axis, ...]:
+        """The grid that Dask's blocks follow unless they are too large."""
+        return self.shards
 
     @property
     def fill_value(self) -> Any:

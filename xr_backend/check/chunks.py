@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.catalog.index import forget_index
+from xr_backend.catalog.formats import forget_index
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.check.findings import Finding, Region, finding_of
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.errors import XrBackendError
+from xr_backend.indexing.grid import Axis
 from xr_backend.indexing.selection import Selection
 from xr_backend.read.host.decoder import decode_tile
 from xr_backend.read.loop import read
@@ -24,17 +24,16 @@ from xr_backend.read.plan import Plan, Tile
 from xr_backend.read.stages import Decoder, Part, Pieces
 
 _TILE_BYTES = 2**21
+_BOX_BYTES = 2**24
 
 
 class ShardCheck(Decoder):
-    """Decodes all of one stored object. It has no sink, and keeps only its findings."""
+    """Decodes all of one stored object, or a box of a file's chunks, and keeps only findings."""
 
-    def __init__(self, array: StoredArray, cell: tuple[int, ...]) -> None:
-        self._array, self._cell, self._key = array, cell, array.key(cell)
-        self._region = tuple(
-            slice(grid.start(n), min(grid.start(n) + grid.size(n), length))
-            for grid, n, length in zip(array.meta.shards, cell, array.meta.shape, strict=True)
-        )
+    def __init__(self, array: StoredArray, region: Region) -> None:
+        self._array, self._region = array, region
+        self._cell = tuple(map(Axis.cell_of, array.meta.shards, [each.start for each in region]))
+        self._key = array.key(self._cell)
         self._any_present = False
         self._holes: list[Iterator[Region] | list[Region]] = []
         self.tile_items = _TILE_BYTES // max(1, array.meta.dtype.itemsize)
@@ -54,8 +53,8 @@ class ShardCheck(Decoder):
             self.damaged = [finding_of(error, path, self._region)]
             return
         if self._any_present:
-            regions = (region for some in self._holes for region in some)
-            self.missing = [Finding(path, self._key, r, "A chunk is absent.") for r in regions]
+            holes = (region for some in self._holes for region in some)
+            self.missing = [Finding(path, self._key_of(r), r, "A chunk is absent.") for r in holes]
         else:
             self.missing = [Finding(path, self._key, self._region, "All of it is absent.")]
 
@@ -71,8 +70,12 @@ class ShardCheck(Decoder):
             try:
                 self._note(chunk, decode_tile(meta, chunk, [piece]).holes)
             except XrBackendError as error:
-                error.key = self._key
-                self.damaged.append(finding_of(error, self._array.path, self._place(chunk, 0)))
+                error.key = self._key_of(region := self._place(chunk, 0))
+                self.damaged.append(finding_of(error, self._array.path, region))
+
+    def _key_of(self, region: Region) -> str:
+        starts = [along.start for along in region]
+        return self._array.key(tuple(map(Axis.cell_of, self._array.meta.shards, starts)))
 
     def _note(self, tile: Tile, holes: NDArray[np.bool_] | None) -> None:
         if holes is None:
@@ -88,8 +91,9 @@ class ShardCheck(Decoder):
         """Where a chunk of the tile's stack lies in the array."""
         place = []
         numbers = np.unravel_index(number, tile.layout) if tile.runs else ()
-        for run, n, along in zip(tile.runs, numbers, self._region, strict=True):
-            start = along.start + int(run.chunks[0][n]) * run.sizes[0]
+        grids = self._array.meta.shards
+        for run, n, grid, along in zip(tile.runs, numbers, grids, self._region, strict=True):
+            start = grid.start(run.cell[0]) + int(run.chunks[0][n]) * run.sizes[0]
             place.append(slice(start, min(start + run.sizes[0], along.stop)))
         return tuple(place)
 
@@ -111,9 +115,22 @@ def _boxes(mask: NDArray[np.bool_], region: Region) -> Iterator[Region]:
         yield tuple(slice(along[n], along[n + 1]) for along, n in zip(edges, cell, strict=True))
 
 
-def cells(meta: ArrayMeta) -> Iterator[tuple[int, ...]]:
-    """Each stored object's place in the grid."""
-    return product(*map(range, meta.grid_shape)) if math.prod(meta.shape) else iter(())
+def check_grid(array: StoredArray) -> list[Axis]:
+    """A cell for each check: a stored object, or enough of a file's chunks for a large request."""
+    meta = array.meta
+    if not meta.in_one_object:
+        return list(meta.shards)
+    grid, room = [], max(1, _BOX_BYTES // max(1, array.largest_chunk))
+    for axis, count in zip(meta.chunks[::-1], meta.grid_shape[::-1], strict=True):
+        grid.append(Axis.regular(axis.sizes[0] * max(1, min(room, count))))
+        room //= max(1, count)
+    return grid[::-1]
+
+
+def regions(array: StoredArray) -> Iterator[Region]:
+    axes = zip(check_grid(array), array.meta.shape, strict=True)
+    edges = [[*map(axis.start, range(axis.count(length))), length] for axis, length in axes]
+    return product(*([slice(*pair) for pair in pairwise(along)] for along in edges))
 
 
 def has_checksums(meta: ArrayMeta) -> bool:

@@ -11,17 +11,18 @@ from contextlib import suppress
 from xarray import Variable
 
 from xr_backend.catalog.stored import StoredArray
-from xr_backend.check.chunks import ShardCheck, cells, has_checksums
+from xr_backend.check.chunks import ShardCheck, check_grid, has_checksums, regions
 from xr_backend.check.findings import Finding, Report, Unsupported, in_order
 from xr_backend.check.metadata import MetadataCheck
 from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.engine.raw import raw_variable
+from xr_backend.indexing.grid import Axis
 from xr_backend.runtime import threads
 from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 
 Progress = Callable[[int, int], None]
-"""Takes the number of stored objects that are done, and their total."""
+"""Takes the number of checks that are done, and their total."""
 
 
 def check_store(
@@ -54,7 +55,8 @@ def _check_chunks(
 ) -> tuple[list[Finding], list[Finding]]:
     faults: list[Finding] = []
     missing: list[Finding] = []
-    lock, done, total = threading.Lock(), 0, _objects(arrays)
+    lock, done = threading.Lock(), 0
+    total = sum(math.prod(map(Axis.count, check_grid(a), a.meta.shape)) for a in arrays)
 
     def run(check: ShardCheck) -> None:
         nonlocal done
@@ -64,7 +66,7 @@ def _check_chunks(
             missing.extend(check.missing)
             show(done := done + 1, total)
 
-    checks: Iterator[ShardCheck] = (ShardCheck(a, cell) for a in arrays for cell in cells(a.meta))
+    checks: Iterator[ShardCheck] = (ShardCheck(a, each) for a in arrays for each in regions(a))
     arrays[0].store.for_each(run, checks, arrays[0].options, threads.CORES, count=total)
     return faults, missing
 

@@ -12,9 +12,12 @@ from dask.utils import format_bytes
 from rich.console import Group
 from rich.tree import Tree
 
+from xr_backend.catalog.formats import find_node
+from xr_backend.catalog.netcdf.metadata import FileMeta
+from xr_backend.catalog.nodes import ArrayNode, GroupNode, walk
 from xr_backend.catalog.zarr import spelling
 from xr_backend.catalog.zarr.documents import Json
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, Node, open_node
+from xr_backend.catalog.zarr.hierarchy import ZarrNode
 from xr_backend.cli.arguments import add_store_arguments
 from xr_backend.cli.info_advice import advice
 from xr_backend.cli.terminal import console, text
@@ -35,18 +38,20 @@ def run(args: argparse.Namespace) -> int:
     check_storage_options(args.store, args.storage_options, "--storage-options")
     options = Options.resolve()
     store = open_store(args.store, options, args.storage_options)
-    top = open_node(store, args.group, options)
-    nodes = list(_walk(top))
+    top = find_node(store, args.group, options, deep=True)
+    nodes = list(walk(top))
+    zarr_format = top.zarr_format if isinstance(top, ZarrNode) else None
     report: Json = {
         "store": store.name,
-        "zarr_format": top.zarr_format,
+        "format": top.format,
+        "zarr_format": zarr_format,
         "consolidated": top.consolidated,
         "kernels": native.describe(options),
         "groups": [f"/{node.path}" for node in nodes if isinstance(node, GroupNode)],
         "variables": [_variable(node) for node in nodes if isinstance(node, ArrayNode)],
         "advice": [],
     }
-    if not top.consolidated and store.consolidates and len(nodes) > 10:
+    if zarr_format and not top.consolidated and store.consolidates and len(nodes) > 10:
         report["advice"].append(
             f"Opening reads the metadata of {len(nodes):,} members one by one. Consolidate it, "
             "or open with variables=."
@@ -58,12 +63,6 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _walk(node: Node) -> Iterator[Node]:
-    yield node
-    for child in node.children().values() if isinstance(node, GroupNode) else ():
-        yield from _walk(child)
-
-
 def _variable(node: ArrayNode) -> Json:
     """One that cannot be read has only its path and the `error`."""
     try:
@@ -71,7 +70,7 @@ def _variable(node: ArrayNode) -> Json:
         encoding = meta.encoding
     except XrBackendError as error:
         return {"path": f"/{node.path}", "error": " ".join(map(str, error.args))}
-    return {
+    found = {
         "path": f"/{node.path}",
         "dims": meta.dims,
         "shape": meta.shape,
@@ -83,6 +82,10 @@ def _variable(node: ArrayNode) -> Json:
         "objects": math.prod(meta.grid_shape),
         "advice": list(advice(node.name, meta)),
     }
+    if isinstance(meta, FileMeta):
+        found |= {"chunks": meta.storage.get("chunksizes"), "objects": 1}
+        found |= {"codecs": []} if meta.layout.by_library else {}
+    return found
 
 
 def _codecs(chain: Chain) -> Iterator[Json]:
@@ -98,7 +101,7 @@ def _codecs(chain: Chain) -> Iterator[Json]:
 
 
 def _show(report: Json) -> None:
-    kind = f"Zarr v{report['zarr_format']}" + ", consolidated" * report["consolidated"]
+    kind = report["format"] + ", consolidated" * report["consolidated"]
     title = text(report["store"], "bold") + text(f"  {kind}", "dim")
     root = Tree(Group(title, *(text(line, "yellow") for line in report["advice"])))
     branches = dict.fromkeys(report["groups"][:1], root)
@@ -125,7 +128,7 @@ def _label(variable: Json) -> Group:
     return Group(
         name + text(f"  {variable['dtype']} ({shape})  {format_bytes(variable['bytes'])}"),
         text("  " + ", ".join([*grids, objects]), "dim"),
-        text("  " + " > ".join(map(_spelled, variable["codecs"])), "dim"),
+        text("  " + (" > ".join(map(_spelled, variable["codecs"])) or "read by HDF5"), "dim"),
         *(text(line, "yellow") for line in variable["advice"]),
     )
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dask.utils import format_bytes
 
 from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.netcdf.metadata import FileMeta
 from xr_backend.codecs.sharding import WholeShard
 from xr_backend.indexing.grid import Axis
 
@@ -25,6 +26,12 @@ def advice(name: str, meta: ArrayMeta) -> Iterator[str]:
     """Nothing is said of an array so small that its layout does not matter."""
     nbytes = math.prod(meta.shape) * meta.dtype.itemsize
     chunks, objects = _count(meta.chunks, meta.shape), math.prod(meta.grid_shape)
+    if isinstance(meta, FileMeta):
+        objects = 1
+        if meta.layout.by_library and nbytes >= 100 * _MIB:
+            yield "Only HDF5 can decode it, on one core. Store it as Zarr (xr-backend convert)."
+        if meta.layout.by_library or not meta.is_chunked:
+            return
     if not nbytes:
         return
     if meta.dims == (name,) and objects >= 100:

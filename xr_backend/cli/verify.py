@@ -82,7 +82,8 @@ def _listing(kind: str, style: str, findings: Sequence[Finding]) -> Iterator[Tex
         for finding in some[:_SHOWN]:
             spans = ", ".join(f"{along.start}:{along.stop}" for along in finding.region or ())
             place = (variable or "/") + (f"[{spans}]" if spans else "")
-            yield text(f"{kind}: ", style) + text(f"{place} in {finding.key}: {finding.reason}")
+            place += f" in {finding.key}" if finding.key else ""
+            yield text(f"{kind}: ", style) + text(f"{place}: {finding.reason}")
         if len(some) > _SHOWN:
             rest = f"{len(some) - _SHOWN:,} more in {variable or '/'}, which --json lists."
             yield text(f"{kind}: ", style) + text(rest)

@@ -51,7 +51,7 @@ class VLen(Serializer):
         try:
             if self.item is not None:
                 items = [np.frombuffer(item, self.item).copy() for item in items]
-            elif self.dtype.kind == "T":
+            elif self.name == "vlen-utf8":
                 items = [item.decode() for item in items]
         except ValueError as error:
             raise undecodable(self.name, error) from None
@@ -78,7 +78,7 @@ class VLen(Serializer):
         for item in values.ravel().tolist():
             if self.item is not None:
                 item = np.asarray(item, self.item).tobytes()
-            elif not isinstance(item, str if self.dtype.kind == "T" else bytes):
+            elif not isinstance(item, str if self.name == "vlen-utf8" else bytes):
                 raise TypeError(f"The {self.name} codec cannot store a {type(item).__name__}.")
             data = item.encode() if isinstance(item, str) else item
             parts += _COUNT.pack(len(data)), data

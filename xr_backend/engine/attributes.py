@@ -61,6 +61,19 @@ def respelled(
     return result
 
 
+def texts_respelled(attrs: Mapping[str, Any], dtype: np.dtype, applied_to: str) -> dict[str, Any]:
+    """As `respelled`, for a file. Its attributes have types, so only text can be misspelled."""
+    names = [name for name in (*_MARKS, "scale_factor", "add_offset") if name in attrs]
+    given = {name: attrs[name] for name in names if isinstance(attrs[name], str | bytes)}
+    if not given or dtype.kind not in "iuf":
+        return dict(attrs)
+    texts = {k: v if isinstance(v, str) else v.decode(errors="replace") for k, v in given.items()}
+    found = respelled(texts, dtype, applied_to=applied_to)
+    if "scale_factor" in found:
+        found["scale_factor"] = float(found["scale_factor"])
+    return {k: found.get(k, v) for k, v in attrs.items() if k in found or k not in given}
+
+
 def _one(value: Any) -> Any:
     if not (numbers := _numbers(value)):
         return None

@@ -11,8 +11,8 @@ from typing import Any
 from xarray import Coordinates, Dataset, Variable
 
 from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.nodes import ArrayNode
 from xr_backend.catalog.stored import StoredArray
-from xr_backend.catalog.zarr.hierarchy import ArrayNode
 from xr_backend.compat.xarray_conventions import decode_cf_variables
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.decoding import decoding_source
@@ -56,7 +56,13 @@ def build_dataset(
         else:
             key = None if name == _UNNAMED else name
             data_vars[key] = _finished(variable, request, is_data=name not in bounds)
-    return Dataset(data_vars, Coordinates(coords, indexes={}), attributes)
+    dataset = Dataset(data_vars, Coordinates(coords, indexes={}), attributes)
+    dataset.set_close(_close)
+    return dataset
+
+
+def _close() -> None:
+    """Nothing is held open, but `open_mfdataset` calls this for each of its datasets."""
 
 
 def _raw_variables(
@@ -144,7 +150,7 @@ def _finished(variable: Variable, request: OpenRequest, *, is_data: bool) -> Var
     """The decoded variable, on one source that does the decoding and makes the right blocks."""
     data = data_of(variable)
     prototype: Prototype = NUMPY
-    if (raw := source_of(variable)) is not None:
+    if (raw := source_of(variable)) is not None and not raw.array.meta.in_one_object:
         blocks = preferred_blocks(raw.array.meta, variable.dtype.itemsize)
         variable.encoding["preferred_chunks"] = dict(zip(variable.dims, blocks, strict=False))
     if (source := decoding_source(data)) is not None:

@@ -68,7 +68,7 @@ def _fuse(packed: np.dtype, dtype: np.dtype, steps: list[Step]) -> Transform:
         and works in ({np.dtype("float32")}, {np.dtype("float64")})
         and np.isnan(mask.get("decoded_fill_value", np.nan))
         and all(isinstance(fill, numbers.Real) for fill in fills)
-        and all(type(number) in (int, float, type(None)) for number in (scale, offset))
+        and all(_is_no_wider(number, *works) for number in (scale, offset))
     )
     if not fusable:
         return Transform(packed, dtype, steps=tuple(steps))
@@ -76,7 +76,15 @@ def _fuse(packed: np.dtype, dtype: np.dtype, steps: list[Step]) -> Transform:
     with np.errstate(all="ignore"):
         # A fill value that the working type cannot hold matches nothing.
         missing = sorted({float(cast) for fill in fills if (cast := work.type(fill)) == fill})
+    scale, offset = (n.item() if isinstance(n, np.generic) else n for n in (scale, offset))
     return Transform(signed, dtype, work, tuple(missing), scale, offset, tuple(rest))
+
+
+def _is_no_wider(number: Any, work: np.dtype) -> bool:
+    """Whether NumPy computes with it in the working type, as it does with Python's numbers."""
+    if isinstance(number, np.integer | np.floating):
+        return bool(np.result_type(number, work) == work)
+    return type(number) in (int, float, type(None))
 
 
 def _keywords(step: Step, function: Any) -> dict[str, Any]:

@@ -15,7 +15,10 @@ _NOT_OPTIONS = ("self", "filename_or_obj", "cache_members", "store", "engine")
 
 
 class Entrypoint(BackendEntrypoint):
-    """Takes the keywords of `engine="zarr"` and, with their defaults in `dask.config`:
+    """Opens Zarr stores, and NetCDF and HDF5 files.
+
+    It takes the keywords of `engine="zarr"`, `auto_complex` and `lock` of `engine="netcdf4"` (no
+    lock is needed) and, with their defaults in `dask.config`:
 
     prototype : "numpy", "cupy", "cupy:N", "auto" or a Prototype
         What the blocks of numeric data variables are.
@@ -33,9 +36,11 @@ class Entrypoint(BackendEntrypoint):
         Where chunks that go to a GPU are decompressed.
     extra_codecs : name or names
         The codecs that other packages register with numcodecs, and that may be loaded.
+    external_files : bool
+        Whether a local HDF5 file's links to other files, and its external storage, are followed.
     """
 
-    description = "Read sharded Zarr stores fast, into NumPy or CuPy blocks"
+    description = "Read Zarr stores and NetCDF files fast, into NumPy or CuPy blocks"
     supports_groups = True
 
     def guess_can_open(self, filename_or_obj: Any) -> bool:
@@ -72,6 +77,9 @@ class Entrypoint(BackendEntrypoint):
         chunk_cache: int | str | None = None,
         decompress: str | None = None,
         extra_codecs: str | Iterable[str] | None = None,
+        external_files: bool | None = None,
+        auto_complex: bool | None = None,
+        lock: Any = None,
     ) -> Dataset:
         keywords = {name: value for name, value in locals().items() if name not in _NOT_OPTIONS}
         from xr_backend.engine.opening import open_dataset

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode
+from xr_backend.catalog.nodes import ArrayNode, GroupNode, Node
 from xr_backend.compat.xarray_conventions import CF_RELATED_DATA
 from xr_backend.engine.request import OpenRequest
 
@@ -40,7 +40,7 @@ def array_members(
     return found
 
 
-def _arrays(nodes: Mapping[str, ArrayNode | GroupNode]) -> dict[str, ArrayNode]:
+def _arrays(nodes: Mapping[str, Node]) -> dict[str, ArrayNode]:
     return {name: node for name, node in nodes.items() if isinstance(node, ArrayNode)}
 
 

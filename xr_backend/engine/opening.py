@@ -11,8 +11,10 @@ from typing import Any
 
 from xarray import Dataset, DataTree
 
+from xr_backend.catalog.formats import find_node
+from xr_backend.catalog.nodes import ArrayNode, GroupNode, Node
 from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
+from xr_backend.catalog.zarr.hierarchy import ZarrGroup
 from xr_backend.engine import hooks
 from xr_backend.engine.dataset import build_dataset
 from xr_backend.engine.members import array_members
@@ -49,7 +51,7 @@ def open_datatree(source: Any, keywords: Mapping[str, Any]) -> DataTree:
 
 
 def _groups(source: Any, request: OpenRequest) -> tuple[Store, dict[str, Dataset]]:
-    with _opened(source, request) as (store, node):
+    with _opened(source, request, deep=True) as (store, node):
         groups = _descend(store, node, request)
         _check_found(request, node, list(groups.values()))
     # These are the keys of engine="zarr": absolute, or relative to the group that was asked for.
@@ -59,7 +61,7 @@ def _groups(source: Any, request: OpenRequest) -> tuple[Store, dict[str, Dataset
     }
 
 
-def _descend(store: Store, node: ArrayNode | GroupNode, request: OpenRequest) -> dict[str, Dataset]:
+def _descend(store: Store, node: Node, request: OpenRequest) -> dict[str, Dataset]:
     """The datasets of `node` and of every group below it, by their path from it."""
     below: dict[str, Dataset] = {}
     for name, child in node.children().items() if isinstance(node, GroupNode) else ():
@@ -72,13 +74,16 @@ def _descend(store: Store, node: ArrayNode | GroupNode, request: OpenRequest) ->
 
 def _dataset(
     store: Store,
-    node: ArrayNode | GroupNode,
+    node: Node,
     request: OpenRequest,
     inherited: list[str] | None = None,
 ) -> Dataset:
     if isinstance(node, GroupNode):
         members = array_members(node, request, inherited or ())
-        return build_dataset(store, members, node.attrs, request)
+        dataset = build_dataset(store, members, node.attrs, request)
+        dataset.encoding |= node.encoding
+        return dataset
+    assert isinstance(node, ArrayNode)
     name = posixpath.basename(node.path or store.name.rstrip("/").replace(os.sep, "/"))
     return build_dataset(
         store, {name.removesuffix(".zip").removesuffix(".zarr") or "data": node}, {}, request
@@ -86,19 +91,23 @@ def _dataset(
 
 
 @contextmanager
-def _opened(source: Any, request: OpenRequest) -> Iterator[tuple[Store, ArrayNode | GroupNode]]:
+def _opened(
+    source: Any, request: OpenRequest, *, deep: bool = False
+) -> Iterator[tuple[Store, Node]]:
     store = open_store(
         getattr(source, "zarr_group", source), request.options, request.storage_options
     )
     with Location(store.name):
-        node = open_node(
+        node = find_node(
             store,
             request.group or "",
             request.options,
+            deep=deep,
+            auto_complex=bool(request.auto_complex),
             consolidated=request.consolidated,
             zarr_format=request.zarr_format,
         )
-        listed = isinstance(node, GroupNode) and not node.consolidated and request.variables is None
+        listed = isinstance(node, ZarrGroup) and not node.consolidated and request.variables is None
         if listed and request.consolidated is None and store.consolidates:
             warnings.warn(
                 "Failed to open Zarr store with consolidated metadata, so each array's is read "
@@ -109,9 +118,7 @@ def _opened(source: Any, request: OpenRequest) -> Iterator[tuple[Store, ArrayNod
         yield store, node
 
 
-def _check_found(
-    request: OpenRequest, node: ArrayNode | GroupNode, datasets: list[Dataset]
-) -> None:
+def _check_found(request: OpenRequest, node: Node, datasets: list[Dataset]) -> None:
     found = {name for dataset in datasets for name in dataset.variables} | request.drop_variables
     if absent := [name for name in request.variables or () if name not in found]:
         raise NotFoundError(

@@ -28,6 +28,7 @@ _OPTIONS = (
     "chunk_cache",
     "decompress",
     "extra_codecs",
+    "external_files",
 )
 
 
@@ -44,11 +45,13 @@ class OpenRequest:
     storage_options: dict[str, Any] | None = None
     zarr_format: int | None = None
     use_zarr_fill_value_as_mask: bool | None = None
+    auto_complex: bool | None = None
 
     @classmethod
     def of(cls, keywords: Mapping[str, Any]) -> OpenRequest:
         rest = dict(keywords)
         _check_mode(rest.pop("mode", "r"))
+        rest.pop("lock", None)
         options = Options.resolve(**{name: rest.pop(name, None) for name in _OPTIONS})
         decoders = {name: rest.pop(name, default) for name, default in _DECODERS.items()}
         if xarray_opening.dropped_decode_cf():

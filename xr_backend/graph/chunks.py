@@ -31,9 +31,9 @@ def block_limit() -> int:
 
 def preferred_blocks(meta: ArrayMeta, itemsize: int) -> tuple[int | tuple[int, ...], ...]:
     """A block for each shard, split evenly on chunk edges while it passes `array.chunk-size`."""
-    sizes = [max(axis.sizes) for axis in meta.shards]
+    sizes = [max(axis.sizes) for axis in meta.blocks]
     limit = block_limit()
-    for n, (shards, chunks) in enumerate(zip(meta.shards, meta.chunks, strict=True)):
+    for n, (shards, chunks) in enumerate(zip(meta.blocks, meta.chunks, strict=True)):
         nbytes = itemsize * math.prod(map(min, sizes, meta.shape))
         if nbytes <= limit:
             break
@@ -44,7 +44,7 @@ def preferred_blocks(meta: ArrayMeta, itemsize: int) -> tuple[int | tuple[int, .
             sizes[n] = chunk * (most if only_shard else _largest_divisor(sizes[n] // chunk, most))
     return tuple(
         size if axis.is_regular else _sizes(axis, length)
-        for size, axis, length in zip(sizes, meta.shards, meta.shape, strict=True)
+        for size, axis, length in zip(sizes, meta.blocks, meta.shape, strict=True)
     )
 
 

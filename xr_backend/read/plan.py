@@ -99,6 +99,19 @@ class Tile:
             numbers = np.add.outer(numbers, offsets)
         return numbers.reshape(-1)
 
+    def cells(self) -> NDArray[np.intp]:
+        """For an array without shards: a row for each chunk of the stack, its cell in the grid."""
+        cells = np.empty((*(run.length for run in self.runs), len(self.cell)), np.intp)
+        for n, run in enumerate(self.runs):
+            later = (1,) * (len(self.runs) - n - 1)
+            for axis, first, numbers in zip(run.axes, run.cell, run.chunks, strict=True):
+                cells[..., axis] = pos.as_array(pos.shift(numbers, first)).reshape(-1, *later)
+        return cells.reshape(self.count, len(self.cell))
+
+    def object_cell(self, meta: ArrayMeta, number: int = 0) -> tuple[int, ...]:
+        """The cell whose key names this chunk of the stack."""
+        return self.cell if meta.sharding else tuple(self.cells()[number].tolist())
+
     def cut(self, most: int) -> list[Tile]:
         """The same, as tiles of at most `most` chunks.
 
@@ -125,7 +138,8 @@ class Plan:
 
     @classmethod
     def of(cls, meta: ArrayMeta, groups: Sequence[Group]) -> Plan:
-        return cls(groups, meta.shards, meta.chunks)
+        plan = cls(groups, meta.shards, meta.chunks)
+        return plan.as_one_shard() if meta.in_one_object else plan
 
     def as_one_shard(self) -> Plan:
         """For a regular grid: the plan with one tile, whose chunks are numbered in the array."""

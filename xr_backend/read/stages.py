@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -23,6 +23,15 @@ class Pieces(NamedTuple):
     @classmethod
     def one(cls, data: memoryview) -> Pieces:
         return cls([data], np.array(((0,), (0,), (len(data),)), np.int64))
+
+    @classmethod
+    def of(cls, chunks: Sequence[memoryview | None]) -> Pieces:
+        """The inverse of `tolist`."""
+        buffers = [each for each in chunks if each is not None]
+        places = np.full((3, len(chunks)), -1, np.int64)
+        present = [each is not None for each in chunks]
+        places[:, present] = range(len(buffers)), [0] * len(buffers), list(map(len, buffers))
+        return cls(buffers, places)
 
     @classmethod
     def absent(cls, count: int) -> Pieces:

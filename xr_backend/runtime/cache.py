@@ -1,4 +1,4 @@
-"""What a process remembers of stores: shard indexes and, if asked to, decoded chunks."""
+"""What a process remembers of stores: where chunks are and, if asked to, decoded chunks."""
 
 from __future__ import annotations
 
@@ -52,4 +52,5 @@ class Cache:
 
 
 INDEXES = Cache()
+TABLES = Cache()  # of HDF5, each of which may be larger than all other indexes together
 CHUNKS = Cache()

@@ -70,6 +70,7 @@ class Options:
     decompress: Literal["host", "device"] = "host"
     kernels: Literal["compiled", "numpy"] = "compiled"  # if they were built
     extra_codecs: tuple[str, ...] = ()  # those of other packages that may be loaded
+    external_files: bool = False  # whether HDF5 may lead to other files
     key_separator: Literal[".", "/"] | None = None  # overrides what v2 metadata says
     limits: Limits = Limits()
     remote: Remote = Remote()
@@ -97,6 +98,7 @@ _CHOICES = {
     "kernels": ("compiled", "numpy"),
     "key_separator": (".", "/"),
     "forbidden_is_missing": (False, True),
+    "external_files": (False, True),
     "flush": (False, True),
 }
 _SECTIONS = {"limits": Limits, "remote": Remote, "write": Write}

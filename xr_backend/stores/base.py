@@ -16,6 +16,7 @@ from xr_backend.runtime import threads
 from xr_backend.runtime.options import Options
 from xr_backend.stores.keys import as_path, checked
 from xr_backend.stores.locks import thread_lock
+from xr_backend.stores.signatures import is_named_as_netcdf
 
 T = TypeVar("T")
 
@@ -103,6 +104,11 @@ class Reader(ABC):
     def stat(self) -> None:
         """Learn `size` and `version` from the store, unless this reader has already done so."""
 
+    def pin(self, mark: Hashable | None) -> None:
+        """Read only the version that another reader had this mark of, or raise `Changed`."""
+        if self.mark != mark:
+            raise Changed()
+
     def expect(self, spans: Callable[[], Sequence[tuple[int, int]]]) -> None:  # noqa: B027
         """A way to learn what (start, stop) spans are about to be read, should that help."""
 
@@ -167,6 +173,9 @@ class Store(ABC):
     flushes: bool = False
     """Whether a put waits for a disk."""
 
+    takes_batches: bool = False
+    """Whether `get_many` is far quicker than opening each object."""
+
     takes_any_key: bool = True
     """False where only Zarr's own objects can be put, or none can be listed or removed."""
 
@@ -177,6 +186,14 @@ class Store(ABC):
     @abstractmethod
     def folders(self, path: str) -> list[str] | None:
         """The sorted names of the folders directly under `path`; None if the store cannot list."""
+
+    def open_root(self) -> Reader:
+        """As `open`, for the object at the store's own address: a file, where a folder may be."""
+        raise Absent()
+
+    def seems_a_file(self) -> bool:
+        """Whether to try `open_root` before any key. It costs no request."""
+        return is_named_as_netcdf(self.name)
 
     def plain_path(self, key: str) -> str | None:
         """The file of `key`, if reading that through the page cache is all that `open` would do."""
@@ -204,6 +221,9 @@ class Store(ABC):
                 return reader.read_all(sys.maxsize)
         except Absent:
             return None
+
+    def get_many(self, keys: Sequence[str]) -> list[memoryview | None]:
+        return list(map(self.get, keys))
 
     def delete(self, *keys: str) -> None:
         """Remove objects, if they are there."""

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import platform
 import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from stat import S_ISREG
 
 from xr_backend.errors import StoreError
@@ -15,8 +17,26 @@ from xr_backend.stores.base import NOTHING, Absent, Allocate, Changed, SizedRead
 
 # Without O_NONBLOCK, opening a FIFO waits for a writer. It does nothing to a regular file.
 _FLAGS = os.O_RDONLY | getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_BINARY", 0)
+_MACHINE = platform.node()
 _SECOND = 10**9
 _AHEAD_BYTES, _ADVICE_BYTES = 256 * 2**20, 2**20
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Stamp:
+    """Tells versions of a file apart. Machines that share it agree only on size and time."""
+
+    everywhere: tuple[int, int]
+    machine: str
+    there: tuple[int, int, int]
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Stamp) or self.everywhere != other.everywhere:
+            return False
+        return self.machine != other.machine or self.there == other.there
+
+    def __hash__(self) -> int:
+        return hash(self.everywhere)
 
 
 class FileReader(SizedReader):
@@ -39,8 +59,8 @@ class FileReader(SizedReader):
             raise StoreError(f"{path!r} should be a file, but is a folder, a pipe or a device.")
         self.size, self.descriptor = status.st_size, self._fd if type(self) is FileReader else None
         self._modified = modified = status.st_mtime_ns
-        found = (status.st_dev, status.st_ino, self.size, modified, status.st_ctime_ns)
-        self.mark = found
+        inode = status.st_dev, status.st_ino, status.st_ctime_ns
+        self.mark = found = Stamp((self.size, modified), _MACHINE, inode)
         if version is not None and version != found:
             self.close()
             raise Changed()

@@ -76,7 +76,12 @@ class FsspecStore(Store):
         return self._fs
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
-        return _FsspecReader(self, checked(key), version)
+        return _FsspecReader(self, checked(key), self.prefix + key, version)
+
+    def open_root(self) -> Reader:
+        if not (path := self.prefix.rstrip("/")):
+            raise Absent()
+        return _FsspecReader(self, path.rpartition("/")[2], path, None)
 
     def folders(self, path: str) -> list[str] | None:
         folder = self.prefix + as_prefix(path)
@@ -204,9 +209,9 @@ class FsspecStore(Store):
 class _FsspecReader(RangeReader):
     """fsspec has no conditional read, so the object's details are compared after each range."""
 
-    def __init__(self, store: FsspecStore, key: str, version: Hashable | None) -> None:
+    def __init__(self, store: FsspecStore, key: str, path: str, version: Hashable | None) -> None:
         super().__init__(store.settings, version)
-        self._store, self._key, self._path = store, key, store.prefix + key
+        self._store, self._key, self._path = store, key, path
 
     def _get_mark(self) -> Reply:
         if self._store.caches:

@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from xr_backend.errors import XrBackendError
-from xr_backend.stores.base import Parts, Reader, Store
+from xr_backend.stores.base import Absent, Parts, Reader, Store
 from xr_backend.stores.files import FileReader, failure
 from xr_backend.stores.keys import as_prefix, checked, partial_name
 from xr_backend.stores.locks import FileLock, can_lock_files, make_folder
@@ -43,6 +43,14 @@ class LocalStore(Store):
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return self._reader(self._prefix + checked(key), version)
+
+    def open_root(self) -> Reader:
+        if os.path.isdir(self.root):
+            raise Absent(self.root)
+        return self._reader(self.root)
+
+    def seems_a_file(self) -> bool:
+        return os.path.isfile(self.root)
 
     def plain_path(self, key: str) -> str | None:
         return self._prefix + (key and checked(key)) if self._reader is FileReader else None

@@ -34,8 +34,9 @@ from xr_backend.stores.ranged import (
     read_stream,
 )
 from xr_backend.stores.redact import describe, public_url
-from xr_backend.stores.redirects import LedAway, is_html
+from xr_backend.stores.redirects import LedAway
 from xr_backend.stores.retry import Transient, forbidden, retrying
+from xr_backend.stores.signatures import is_html
 
 T = TypeVar("T")
 

@@ -114,6 +114,11 @@ class RangeReader(Reader):
         if not self._answered:
             self._ask(self._get_mark)
 
+    def pin(self, mark: Hashable | None) -> None:
+        if self.mark is None and isinstance(mark, Mark):
+            self.mark, self.size, self.version = mark, mark.size, mark if mark.exact else None
+        super().pin(mark)
+
     def close(self) -> None:
         self._content = None
 

@@ -15,7 +15,6 @@ LOGIN_REMEDY = (
     "{'client_kwargs': {'trust_env': True}}, or pass a token among the 'headers'."
 )
 SENDS_A_PAGE = "sends a page in place of the object"
-_HTML = re.compile(rb"(?:\xef\xbb\xbf)?\s*<(?:!doctype\s+html|html|head|body)[\s>]", re.I)
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x1a\x1c-\x1f]")  # no text has these
 _LOGIN = re.compile(r"log[-_]?[io]n|sign[-_]?[io]n|auth|\b(?:sso|saml2?|cas|idp|urs)\b", re.I)
 _FILE_FIELDS = {"path", "file", "files", "filename", "filepath", "key", "name", "object"}
@@ -79,11 +78,6 @@ def is_data(key: str, part: memoryview) -> bool:
 
 def _is_json(key: str) -> bool:
     return key.endswith(".json") or key.rpartition("/")[2] in METADATA
-
-
-def is_html(start: memoryview) -> bool:
-    """Whether a body that begins like this is a web page."""
-    return _HTML.match(start[:256]) is not None
 
 
 def shown(url: str) -> str:

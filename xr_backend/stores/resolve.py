@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -10,8 +11,12 @@ from xr_backend.errors import UnsupportedError
 from xr_backend.runtime.options import Options
 from xr_backend.stores.base import Store
 from xr_backend.stores.mappings import MappingStore
+from xr_backend.stores.signatures import is_netcdf
+from xr_backend.stores.streams import StreamStore
 from xr_backend.stores.subtree import subtree
 from xr_backend.stores.urls import from_filesystem, from_path, from_url, is_url
+
+_FSSPEC_FILES = {("fsspec", "OpenFile"), ("fsspec", "AbstractBufferedFile")}
 
 
 def open_store(
@@ -49,6 +54,12 @@ def _from_object(source: Any, options: Options, writable: bool) -> Store:
         return source
     if "upath" in packages and source.protocol:
         return from_url(str(source), options, dict(source.storage_options), writable)
+    if isinstance(source, memoryview | bytearray) or (
+        isinstance(source, bytes) and _is_content(source)
+    ):
+        return StreamStore(io.BytesIO(source))
+    if not kinds.isdisjoint(_FSSPEC_FILES):  # ranges are fetched side by side, past its buffer
+        return from_filesystem(source.fs, source.path, options, writable)
     if isinstance(source, str | bytes | os.PathLike):
         return from_path(os.fsdecode(source), options, writable)
     if ("fsspec", "FSMap") in kinds:
@@ -65,10 +76,17 @@ def _from_object(source: Any, options: Options, writable: bool) -> Store:
         return _from_obstore(source, options, writable)
     if isinstance(source, Mapping) and "xarray" not in packages:
         return MappingStore(source)
+    if hasattr(source, "read") and hasattr(source, "seek"):
+        return StreamStore(source)
     raise UnsupportedError(
-        f"A {type(source).__name__} is not a store. Pass a path, a URL, a mapping, an Icechunk "
-        "session, or a store of zarr-python, obstore or fsspec."
+        f"A {type(source).__name__} is not a store. Pass a path, a URL, an open file, a mapping, "
+        "an Icechunk session, or a store of zarr-python, obstore or fsspec."
     )
+
+
+def _is_content(given: bytes) -> bool:
+    """Whether these are a file's bytes, and not its path."""
+    return is_netcdf(given) or b"\0" in given
 
 
 def _from_obstore(source: Any, options: Options, writable: bool) -> Store:

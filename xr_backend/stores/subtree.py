@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -26,10 +26,16 @@ class Subtree(Store):
         self.remote, self.max_gap, self.home = whole.remote, whole.max_gap, whole.home
         self.checks_objects, self.checks_ranges = whole.checks_objects, whole.checks_ranges
         self.consolidates, self.read_only = whole.consolidates, whole.read_only
-        self.takes_any_key = whole.takes_any_key
+        self.takes_any_key, self.takes_batches = whole.takes_any_key, whole.takes_batches
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return self.whole.open(self._prefix + checked(key), version)
+
+    def open_root(self) -> Reader:
+        return self.whole.open(self._prefix[:-1])
+
+    def get_many(self, keys: Sequence[str]) -> list[memoryview | None]:
+        return self.whole.get_many([self._prefix + checked(key) for key in keys])
 
     def folders(self, path: str) -> list[str] | None:
         return self.whole.folders(self._prefix + as_prefix(path))

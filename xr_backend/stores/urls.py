@@ -23,6 +23,7 @@ from xr_backend.stores.reference_files import (
     load_references,
     split_options,
 )
+from xr_backend.stores.signatures import is_netcdf_path
 from xr_backend.stores.subtree import subtree
 
 _URL = re.compile(r"([a-z][a-z0-9+.\-_]+)(://|::)", re.I)
@@ -40,8 +41,10 @@ def is_url(text: str) -> bool:
 def from_path(
     path: str, options: Options, writable: bool, storage_options: dict[str, Any] | None = None
 ) -> Store:
-    """A folder, a zip file or a folder in one, Kerchunk references or an Icechunk repository."""
+    """A folder, a file, a place in a zip file, Kerchunk references or an Icechunk repository."""
     path, reader = _absolute(os.path.expanduser(path)), READERS[options.io]
+    if os.path.isfile(path) and is_netcdf_path(path):
+        return _one_file(path, options, writable)
     if repositories.is_repository_path(path):
         return repositories.open_repository(path, {}, options.remote, writable)
     if is_references_path(path):
@@ -64,13 +67,19 @@ def from_path(
     ):
         if nearest != path:
             raise NotFoundError(f"{path!r} does not exist.")
-        raise NotFoundError(
-            f"{path!r} is a file, not a Zarr store. Pass a folder, a zip file or Kerchunk "
-            "references."
-        )
+        return _one_file(path, options, writable)
     folder, name = os.path.split(nearest)
     archive = _zip(LocalStore(folder, reader), name, options)
     return subtree(archive, path[len(nearest) :].replace(os.sep, "/"))
+
+
+def _one_file(path: str, options: Options, writable: bool) -> Store:
+    if writable or not os.path.isfile(path):
+        raise NotFoundError(
+            f"{path!r} is a file, not a Zarr store. Pass a folder"
+            + (": xr_backend writes only Zarr." if writable else ", or a regular file.")
+        )
+    return LocalStore(path, READERS[options.io])
 
 
 def from_url(url: str, options: Options, storage_options: dict[str, Any], writable: bool) -> Store:

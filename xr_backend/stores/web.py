@@ -37,9 +37,9 @@ from xr_backend.stores.redirects import (
     check_landing,
     ends_in,
     is_data,
-    is_html,
 )
 from xr_backend.stores.retry import Transient, forbidden
+from xr_backend.stores.signatures import is_html
 
 _CONTENT_RANGE = re.compile(r"bytes[ =](\d{1,19})-(\d{1,19})/(\d{1,19})")
 _ENCODINGS = re.compile(r"\b(?:gzip|deflate|br|zstd|compress)\b")
@@ -73,6 +73,7 @@ class HttpStore(Store):
         if parts.auth:
             private |= make_headers(basic_auth=unquote(parts.auth))
         self._folder = (parts.path or "").rstrip("/") + "/"
+        self._path = parts.path or "/"
         self._query = f"?{parts.query}" if parts.query else ""
         home = f"{parts.scheme}://{parts.netloc}"
         self.browser = Browser(home, private, self._query, use_netrc, settings)
@@ -81,6 +82,11 @@ class HttpStore(Store):
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return HttpReader(self, key, self._folder + quote(checked(key)) + self._query, version)
+
+    def open_root(self) -> Reader:
+        if not (name := unquote(self._path.rpartition("/")[2])):
+            raise Absent()
+        return HttpReader(self, name, self._path + self._query, None)
 
     def folders(self, path: str) -> list[str] | None:
         """HTTP has no listing, but some servers generate an index page for a folder."""

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import asyncio
 import os
 import uuid
-from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
+from functools import cache
 from typing import Any, TypeVar
 
 from zarr.abc import store as abc
@@ -14,6 +16,7 @@ from zarr.core.sync import sync
 from zarr.storage import LocalStore, MemoryStore
 
 from xr_backend.errors import StoreError
+from xr_backend.runtime import tally
 from xr_backend.runtime.options import Remote
 from xr_backend.stores import forks
 from xr_backend.stores.base import UNTOLD, Absent, Allocate, Parts, Reader, Store
@@ -44,6 +47,7 @@ class ZarrStore(Store):
         self.name = public_url(f"{kind} {getattr(inner, 'path', self._folder) or ''}".strip())
         self.knows_sizes = type(inner).getsize is not abc.Store.getsize
         self.is_icechunk = kind == "IcechunkStore"
+        self.takes_batches = self.is_icechunk
         self.frozen = self.is_icechunk and inner.session.read_only
         self.checks_ranges = not self.frozen
         self.checks_objects = kind == "ZipStore" or not self.knows_sizes  # or it takes no ranges
@@ -65,6 +69,21 @@ class ZarrStore(Store):
 
     def open(self, key: str, version: Hashable | None = None) -> Reader:
         return _ZarrReader(self, checked(key), version)
+
+    def get_many(self, keys: Sequence[str]) -> list[memoryview | None]:
+        """Not by `get_partial_values`, in which Icechunk fails on an absent chunk."""
+
+        async def get(key: str) -> Any:
+            async with _gate(self.settings.concurrency, asyncio.get_running_loop()):
+                return await self.store.get(checked(key), cpu.buffer_prototype)
+
+        async def get_all() -> list[Any]:
+            return await asyncio.gather(*map(get, keys))
+
+        found = self.call(get_all, absent=False)
+        values = [None if value is None else _bytes_of(value) for value in found]
+        tally.add(requests=len(keys) - 1, bytes_read=sum(map(len, filter(None, values))))
+        return values
 
     def folders(self, path: str) -> list[str] | None:
         """zarr-python's listing does not tell folders from objects, so stray objects are in it."""
@@ -148,6 +167,12 @@ class ZarrStore(Store):
         return retrying(attempt, self.settings)
 
 
+@cache
+def _gate(concurrency: int, loop: asyncio.AbstractEventLoop) -> asyncio.Semaphore:
+    """It bounds the requests in flight for all batches together."""
+    return asyncio.Semaphore(max(1, concurrency))
+
+
 def _innermost(store: Any) -> Any:
     while isinstance(getattr(store, "_store", None), abc.Store):  # a wrapper
         store = store._store
@@ -189,4 +214,8 @@ class _ZarrReader(RangeReader):
         )
         if value is None:
             raise Absent()
-        return memoryview(value.as_numpy_array()).cast("B")
+        return _bytes_of(value)
+
+
+def _bytes_of(buffer: Any) -> memoryview:
+    return memoryview(buffer.as_numpy_array()).cast("B")

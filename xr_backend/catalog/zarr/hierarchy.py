@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from xr_backend.catalog.metadata import Dims
+from xr_backend.catalog.nodes import ArrayNode, GroupNode, Node
 from xr_backend.catalog.zarr import attributes, v2, v3
 from xr_backend.catalog.zarr import consolidated as inline
 from xr_backend.catalog.zarr.consolidated import Entry
@@ -33,7 +34,7 @@ SUMMARIES = {3: "zarr.json", 2: ".zmetadata"}
 
 
 @dataclass(frozen=True, eq=False)
-class _Node:
+class _Node(Node):
     _files: Documents
     path: str  # with no outer slashes
     zarr_format: int
@@ -41,11 +42,11 @@ class _Node:
     consolidated: bool  # whether it came from consolidated metadata, as its members then do
 
     @property
-    def name(self) -> str:
-        return self.path.rpartition("/")[2]
+    def format(self) -> str:
+        return f"Zarr v{self.zarr_format}"
 
 
-class ArrayNode(_Node):
+class ZarrArray(_Node, ArrayNode):
     """Nothing in it is checked until it is asked for, so an unreadable array can be left out."""
 
     @property
@@ -118,7 +119,7 @@ class ArrayNode(_Node):
         )
 
 
-class GroupNode(_Node):
+class ZarrGroup(_Node, GroupNode):
     @property
     def document(self) -> Json:
         return self._entry.document or {}
@@ -130,7 +131,7 @@ class GroupNode(_Node):
                 v3.check_group(self._entry.document)
             return attributes.of_group(self._entry.attrs)
 
-    def children(self) -> dict[str, Node]:
+    def children(self) -> dict[str, ZarrNode]:
         """The members, in the order of the consolidated metadata, or else sorted."""
         if self.consolidated:
             return self.some(list(self._entry.members))
@@ -142,10 +143,10 @@ class GroupNode(_Node):
                 )
         return self.some(sorted(names, key=lambda name: (name.casefold(), name)))
 
-    def child(self, name: str) -> Node | None:
+    def child(self, name: str) -> ZarrNode | None:
         return self.some([name]).get(name)
 
-    def some(self, names: Sequence[str]) -> dict[str, Node]:
+    def some(self, names: Sequence[str]) -> dict[str, ZarrNode]:
         """Those of these members that exist, fetched side by side. It needs no listing."""
         paths = {name: join(self.path, name) for name in names if inline.is_name(name)}
         version, members = self.zarr_format, self._entry.members
@@ -168,7 +169,7 @@ class GroupNode(_Node):
             return Entry(is_array=True, document=error)
 
 
-Node = ArrayNode | GroupNode
+ZarrNode = ZarrArray | ZarrGroup
 
 
 def open_node(
@@ -178,7 +179,7 @@ def open_node(
     *,
     consolidated: bool | None = None,
     zarr_format: int | None = None,
-) -> Node:
+) -> ZarrNode:
     """The group or array at `path`. `consolidated=None` uses that metadata if there is any."""
     if zarr_format not in (None, 2, 3):
         raise ValueError(f"zarr_format must be 2, 3 or None, not {zarr_format!r}.")
@@ -197,7 +198,7 @@ def open_node(
         if inner and path and _summarised(files, "", "", versions):
             message = f"{path!r} is in {store.name!r}, but not in its list. {inline.MAY_BE_STALE}"
             warnings.warn(message, RuntimeWarning, stacklevel=1)
-        if consolidated and isinstance(node, GroupNode):
+        if consolidated and isinstance(node, ZarrGroup):
             raise MetadataError(
                 "Consolidated metadata was asked for, but there is none for this group. Open "
                 "with consolidated=False, or consolidate the store's metadata."
@@ -205,11 +206,11 @@ def open_node(
         return node
 
 
-def _node(files: Documents, path: str, version: int, entry: Entry, consolidated: bool) -> Node:
-    return (ArrayNode if entry.is_array else GroupNode)(files, path, version, entry, consolidated)
+def _node(files: Documents, path: str, version: int, entry: Entry, consolidated: bool) -> ZarrNode:
+    return (ZarrArray if entry.is_array else ZarrGroup)(files, path, version, entry, consolidated)
 
 
-def _summarised(files: Documents, top: str, path: str, versions: Sequence[int]) -> Node | None:
+def _summarised(files: Documents, top: str, path: str, versions: Sequence[int]) -> ZarrNode | None:
     """The node at `path` under the group `top`, if that group's consolidated metadata has it."""
     files.expect(join(top, SUMMARIES[version]) for version in versions)
     for version in versions:
@@ -232,7 +233,7 @@ def _summarised(files: Documents, top: str, path: str, versions: Sequence[int]) 
     return None
 
 
-def _stored(files: Documents, path: str, versions: Sequence[int]) -> Node:
+def _stored(files: Documents, path: str, versions: Sequence[int]) -> ZarrNode:
     for version in versions:
         if entry := _read_entry(files, path, version, files.probe):
             return _node(files, path, version, entry, False)

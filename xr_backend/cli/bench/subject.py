@@ -78,6 +78,8 @@ class Subject:
         """Those that hold the workload's values."""
         if not isinstance(store := self.array.store, LocalStore):
             return []
+        if self.array.meta.in_one_object:
+            return [store.root]
         frames = range(0, self.frames, STEPS[workload])
         selection = Selection.outer([frames, *map(range, self.array.meta.shape[1:])])
         keys = (self.array.key(tile.cell) for tile in Plan.of(self.array.meta, selection.groups))

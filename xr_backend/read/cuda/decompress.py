@@ -102,8 +102,9 @@ class NvcompDecoder(Batching, Decoder):
         entries += frames.data.ptr, 0, stacks.data.ptr, 0
 
         def failed(entry: int, reason: str) -> None:
-            owners = [item.tile for item in items for _ in item.entries]
-            with self._array.location(self._array.key(owners[entry].cell)):
+            item, row = [(item, row) for item in items for row in item.entries][entry]
+            cell = item.tile.object_cell(self._array.meta, (row[2] - item.start) // item.stride)
+            with self._array.location(self._array.key(cell)):
                 raise CorruptDataError(
                     f"nvCOMP could not decode a chunk ({reason}). Copy or write this object "
                     "again. To learn what is damaged, read it with decompress='host'."

@@ -7,14 +7,14 @@ import os
 import numpy as np
 
 from xr_backend.catalog.stored import StoredArray
-from xr_backend.indexing import positions as pos
 from xr_backend.read.plan import Run, Tile
 
 
 def has_chunk_files(array: StoredArray) -> bool:
     meta = array.meta
     regular = all(axis.is_regular for axis in meta.chunks)
-    return meta.sharding is None and regular and array.store.plain_path(array.path) is not None
+    apart = meta.sharding is None and not meta.in_one_object
+    return apart and regular and array.store.plain_path(array.path) is not None
 
 
 def paths_of(array: StoredArray, tiles: list[Tile]) -> list[bytes]:
@@ -23,16 +23,7 @@ def paths_of(array: StoredArray, tiles: list[Tile]) -> list[bytes]:
     first = os.fsencode(array.store.plain_path(array.key((0,) * len(meta.shape))) or "")
     numbers = meta.separator.join(["%d"] * len(meta.shape)).encode()
     template = first[: 1 - 2 * len(meta.shape)].replace(b"%", b"%%") + numbers + b"\0"
-    return [template * tile.count % tuple(_cells(tile)) for tile in tiles]
-
-
-def _cells(tile: Tile) -> list[int]:
-    """Those of the stack's chunks, one after another."""
-    cells = np.empty((*(run.length for run in tile.runs), len(tile.cell)), np.intp)
-    for n, run in enumerate(tile.runs):
-        for axis, numbers in zip(run.axes, run.chunks, strict=True):
-            cells[..., axis] = pos.as_array(numbers).reshape(-1, *(1 for _ in tile.runs[n + 1 :]))
-    return cells.reshape(-1).tolist()
+    return [template * tile.count % tuple(tile.cells().ravel().tolist()) for tile in tiles]
 
 
 def object_tiles(tile: Tile, numbers: list[int]) -> list[Tile]:

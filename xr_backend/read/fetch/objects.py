@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
 from typing import TypeAlias
 
-from xr_backend.catalog.index import Address, Cell, ChunkIndex, Table
+from xr_backend.catalog.index import Address, ChunkIndex, Table
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.documents import LARGEST
 from xr_backend.codecs.base import Size, corrupt
 from xr_backend.errors import CorruptDataError
 from xr_backend.read.fetch.growth import warn_if_grown
 from xr_backend.read.fetch.parts import PartRanges, plan_part
-from xr_backend.read.fetch.ranges import Ranges, Span, plan_ranges
+from xr_backend.read.fetch.ranges import Extents, Ranges, Span, plan_ranges
 from xr_backend.read.parts import Parting
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Part, Pieces
@@ -80,7 +80,7 @@ class _OneChunk(StoredObject):
     def weight(self, batch: Batch) -> int:
         if isinstance(batch, PartRanges):
             return _length(batch.spans)
-        return _decoded_bytes(self._index.array, batch.tiles[0])
+        return decoded_size(self._index.array, batch.tiles[0])
 
     def fetch(self, batch: Batch, allocate: Allocate | None) -> Sequence[Pieces | Part]:
         array, reader, (tile,) = self._index.array, self._reader, batch.tiles
@@ -103,22 +103,22 @@ class _OneChunk(StoredObject):
         self._reader.close()
 
 
-class _ManyChunks(StoredObject):
+class ManyChunks(StoredObject):
     def __init__(
         self,
         index: ChunkIndex,
         key: str,
         reader: Reader,
-        tables: Mapping[Cell, Table],
+        extents: Extents,
         held: ExitStack,
     ) -> None:
         self._index, self._array, self._key, self._reader = index, index.array, key, reader
-        self._tables, self._held, self.version = tables, held, reader.version
+        self._extents, self._held, self.version = extents, held, reader.version
 
-    def batches(self, tiles: list[Tile]) -> Sequence[Batch]:
+    def batches(self, tiles: list[Tile]) -> Sequence[Ranges]:
         store = self._array.store
         least = _REMOTE_BATCH_BYTES if store.remote else _LOCAL_BATCH_BYTES
-        batches = plan_ranges(tiles, self._tables, least, store.max_gap)
+        batches = plan_ranges(tiles, self._extents, least, store.max_gap)
         limit = max(
             map(self._array.meta.chain.max_encoded_size, {tile.chunk_shape for tile in tiles})
         )
@@ -126,7 +126,7 @@ class _ManyChunks(StoredObject):
             raise _too_long(batches[0].largest, limit)
         if len(batches) > 1:
             self._reader.expect(
-                lambda: plan_ranges(tiles, self._tables, LARGEST, store.max_gap)[0].spans
+                lambda: plan_ranges(tiles, self._extents, LARGEST, store.max_gap)[0].spans
             )
         return batches
 
@@ -134,7 +134,7 @@ class _ManyChunks(StoredObject):
         """The chunks' tables are fetched side by side."""
 
         def plan(chunk: Tile) -> PartRanges | None:
-            ((offset, size),) = chunk.pick(self._tables[chunk.cell]).tolist()
+            ((offset, size),) = self._extents(chunk).tolist()
             if size <= least:
                 return None
             address = Address(self._key, offset, size)
@@ -149,7 +149,7 @@ class _ManyChunks(StoredObject):
     def in_file(self, tile: Tile) -> tuple[Reader, Table] | None:
         if self._reader.descriptor is None:
             return None
-        return self._reader, tile.pick(self._tables[tile.cell])
+        return self._reader, self._extents(tile)
 
     def weight(self, batch: Batch) -> int:
         return 0 if isinstance(self._reader, _InMemory) else _length(batch.spans)
@@ -198,7 +198,7 @@ def open_object(
         return StoredObject()
     if not tables:
         return _OneChunk(index, address, reader)
-    return _ManyChunks(index, address.key, reader, tables, kept)
+    return ManyChunks(index, address.key, reader, lambda tile: tile.pick(tables[tile.cell]), kept)
 
 
 def borrow(array: StoredArray, size: int) -> AbstractContextManager[None]:
@@ -219,7 +219,7 @@ def _all_at_once(
     index_size = index.bytes_to_read(tile.cell, address)
     if not index_size or 2 * tile.count <= array.meta.chunks_in_bounds(tile.cell):
         return None
-    if (expected := 2 * _decoded_bytes(array, tile) + index_size) > budget:
+    if (expected := 2 * decoded_size(array, tile) + index_size) > budget:
         return None
     with ExitStack() as borrowed:
         borrowed.enter_context(borrow(array, expected))
@@ -246,7 +246,7 @@ def _length(spans: Sequence[Span]) -> int:
     return sum([stop - start for start, stop in spans])
 
 
-def _decoded_bytes(array: StoredArray, tile: Tile) -> int:
+def decoded_size(array: StoredArray, tile: Tile) -> int:
     return tile.count * math.prod(tile.chunk_shape) * array.meta.dtype.itemsize
 
 

@@ -8,8 +8,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-import numpy as np
-
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.read.fetch.objects import Batch
@@ -73,11 +71,11 @@ class TooMuch(Exception):
 class Prefetch(Remote):
     """There is nothing to compute, so it does not queue behind those that decode."""
 
-    room: float = math.inf  # for parts, whose size is known only once their tables have come
+    room: float = math.inf  # for parts and a file's ranges, whose size only their tables tell
 
     def weigh(self, visit: Visit, batch: Batch) -> int:
         weight = super().weigh(visit, batch)
-        self.room -= weight * isinstance(batch, PartRanges)
+        self.room -= weight * (isinstance(batch, PartRanges) or self.index.array.meta.in_one_object)
         if self.room < 0:
             raise TooMuch
         return weight
@@ -102,10 +100,11 @@ def _share_out(meta: ArrayMeta, job: Job, tiles: list[Tile]) -> list[Job]:
     whole, pieces = job
     if len(tiles) == 1 or isinstance(pieces, Part):
         return [job]
-    counts = meta.chunk_counts(whole.cell)
-    columns = np.empty(np.prod(counts), np.intp)
-    columns[whole.numbers(counts)] = np.arange(whole.count)
+    counts = meta.chunk_counts(whole.cell) if meta.sharding else meta.grid_shape
+    numbers = whole.numbers(counts)
+    order = numbers.argsort()
+    columns = (order[numbers.searchsorted(tile.numbers(counts), sorter=order)] for tile in tiles)
     return [
-        (tile, Pieces(pieces.buffers, pieces.places[:, columns[tile.numbers(counts)]]))
-        for tile in tiles
+        (tile, Pieces(pieces.buffers, pieces.places[:, its]))
+        for tile, its in zip(tiles, columns, strict=True)
     ]

@@ -6,17 +6,20 @@ the GIL meanwhile. So this is worked out for the whole object at once, before th
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.catalog.index import Cell, Table
+from xr_backend.catalog.index import Table
 from xr_backend.codecs.blosc_blocks import Span
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Pieces
+
+Extents: TypeAlias = Callable[[Tile], Table]
+"""Gives a row for each chunk of a tile's stack: its offset and size."""
 
 
 class Ranges(NamedTuple):
@@ -35,14 +38,12 @@ class Ranges(NamedTuple):
         return [Pieces(data, self.places[:, start:stop]) for start, stop in pairwise(edges)]
 
 
-def plan_ranges(
-    tiles: Sequence[Tile], tables: Mapping[Cell, Table], least: int, max_gap: int
-) -> list[Ranges]:
+def plan_ranges(tiles: Sequence[Tile], extents: Extents, least: int, max_gap: int) -> list[Ranges]:
     """The tiles in the object's order, in batches that end once they hold `least` bytes.
 
-    `tables` has that of each tile's cell. Chunks up to `max_gap` bytes apart share a span.
+    Chunks up to `max_gap` bytes apart share a span.
     """
-    found = [(tile.pick(tables[tile.cell]), tile) for tile in tiles]
+    found = [(extents(tile), tile) for tile in tiles]
     if len(tiles) == tiles[0].count == 1:  # the rest takes as long as decoding a small chunk
         ((offset, size),) = found[0][0].tolist()
         spans, place = ([], [-1] * 3) if size < 0 else ([(offset, offset + size)], [0, 0, size])

@@ -6,13 +6,16 @@ import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 
-from xr_backend.catalog.index import ChunkIndex
+from xr_backend.catalog.index import BatchIndex, ChunkIndex, RangeIndex
+from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.errors import CorruptDataError, XrBackendError
+from xr_backend.read.fetch.joined import InBatches, InOneFile
 from xr_backend.read.fetch.objects import Batch, StoredObject, Wanted, open_object
 from xr_backend.read.parts import Parting
 from xr_backend.read.plan import Plan, Tile
 from xr_backend.read.stages import Decoder, Part, Pieces
 from xr_backend.runtime import threads
+from xr_backend.runtime.location import Location
 from xr_backend.stores.base import Allocate, Changed, NoParts
 
 _ABSENT = StoredObject()
@@ -57,7 +60,7 @@ class Fetch:
         for attempt in range(1, _ATTEMPTS + 1):
             visit = Visit(self)
             try:
-                visit.found = open_object(self.index, wanted, self.allocate, for_parts=bool(parted))
+                visit.found = self._open(wanted, for_parts=bool(parted))
                 return self.deliver(visit, whole, parted, width)
             except XrBackendError as error:
                 if isinstance(error, Changed | CorruptDataError):
@@ -65,10 +68,17 @@ class Fetch:
                 if again := isinstance(error, NoParts) and bool(parted):
                     whole, parted = [tile for tile, _ in wanted], []
                 if not (again or isinstance(error, Changed)) or visit.begun or attempt == _ATTEMPTS:
-                    with self.index.array.location(self.index.array.key(wanted[0][0].cell)):
+                    with self._location(wanted[0][0]):
                         raise
             finally:
                 visit.found.close()
+
+    def _open(self, wanted: Wanted, *, for_parts: bool) -> StoredObject:
+        if isinstance(self.index, RangeIndex):
+            return InOneFile(self.index)
+        if isinstance(self.index, BatchIndex):
+            return InBatches(self.index)
+        return open_object(self.index, wanted, self.allocate, for_parts=for_parts)
 
     def cut(self, tile: Tile, most_items: int = 0) -> list[Tile]:
         """Into tiles of the decoder's size, or larger ones if each core still gets several."""
@@ -83,8 +93,24 @@ class Fetch:
         try:
             self.decoder.decode(tile, pieces, version)
         except XrBackendError:
-            with self.index.array.location(self.index.array.key(tile.cell)):
+            with self._location(tile, _first_damaged(self.index.array.meta, tile, pieces)):
                 raise
+
+    def _location(self, tile: Tile, number: int = 0) -> Location:
+        array = self.index.array
+        return array.location(array.key(tile.object_cell(array.meta, number)))
+
+
+def _first_damaged(meta: ArrayMeta, tile: Tile, pieces: Pieces | Part) -> int:
+    """Which chunk of the stack does not decode, where each has a key of its own."""
+    if meta.sharding is None and tile.count > 1 and isinstance(pieces, Pieces):
+        for number, piece in enumerate(pieces.tolist()):
+            try:
+                if piece is not None:
+                    meta.chain.decode([piece], tile.chunk_shape)
+            except XrBackendError:
+                return number
+    return 0
 
 
 @dataclass

@@ -23,9 +23,10 @@ class HoleWatch:
 
     def see(self, tile: Tile, holes: NDArray[np.bool_] | None) -> None:
         if holes is not None and self._policy in ("warn", "raise") and _any_wanted(tile, holes):
+            cells = self._keyed(tile, holes)
             if self._policy == "raise":
-                raise self._error(tile.cell)
-            self._cells.add(tile.cell)
+                raise self._error(min(cells))
+            self._cells.update(cells)
 
     def warn(self) -> None:
         """Once for a read, from its own thread: there, a cluster's worker can tell its client."""
@@ -33,6 +34,13 @@ class HoleWatch:
             error, others = self._error(min(self._cells)), len(self._cells) - 1
             message = f"{error} Other keys with absent chunks: {others}." if others else str(error)
             sys.modules.get("distributed", warnings).warn(message, RuntimeWarning, stacklevel=1)
+
+    def _keyed(self, tile: Tile, holes: NDArray[np.bool_]) -> list[tuple[int, ...]]:
+        """The cells whose keys name the absent chunks."""
+        if self._array.meta.sharding or tile.count == 1:
+            return [tile.object_cell(self._array.meta)]
+        absent = np.broadcast_to(holes, (tile.count, *holes.shape[1:])).reshape(tile.count, -1)
+        return list(map(tuple, tile.cells()[absent.any(axis=1)].tolist()))
 
     def _error(self, cell: tuple[int, ...]) -> MissingChunkError:
         array = self._array

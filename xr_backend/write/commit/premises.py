@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, open_node
+from xr_backend.catalog.zarr.hierarchy import ZarrArray, open_node
 from xr_backend.catalog.zarr.metadata import ZarrMeta
 from xr_backend.errors import NotFoundError
 from xr_backend.indexing.selection import Selection
@@ -84,7 +84,7 @@ class Premises:
             node = open_node(store, path, options, consolidated=False, zarr_format=seen.zarr_format)
         except NotFoundError:
             return "removed the array"
-        if not isinstance(node, ArrayNode) or _signature(node.meta, seen.attrs) != seen.signature:
+        if not isinstance(node, ZarrArray) or _signature(node.meta, seen.attrs) != seen.signature:
             return "replaced the array, or changed its attributes,"
         shape = node.meta.shape
         grown = all(now >= then for now, then in zip(shape, seen.shape, strict=True))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from xr_backend.catalog.index import forget_index
+from xr_backend.catalog.formats import forget_index
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import CorruptDataError
 from xr_backend.indexing.selection import Selection

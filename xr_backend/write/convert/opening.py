@@ -16,9 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from xr_backend.catalog.formats import reads_hdf5
+from xr_backend.catalog.netcdf.file import File as NetcdfFile
 from xr_backend.compat.xarray_engines import netcdf4_datatype
 from xr_backend.engine.entrypoint import Entrypoint
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
+from xr_backend.stores.local import LocalStore
 from xr_backend.stores.redact import public_url
 from xr_backend.stores.reference_files import is_references_path
 from xr_backend.stores.urls import is_url
@@ -30,10 +33,6 @@ REPEATED_DIMS = "Duplicate dimension names"  # xarray warns of m(x, x) at every 
 # Each is named, because xarray.open_groups ignores decode_cf=False.
 _DECODERS = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords")
 _RAW: dict[str, Any] = dict.fromkeys((*_DECODERS, "concat_characters", "cache"), False)
-_FORMATS = {
-    (b"CDF\1", b"CDF\2", b"CDF\5", b"\x89HDF"): ("NetCDF", "netCDF4"),
-    (b"GRIB",): ("GRIB", "cfgrib"),
-}
 
 
 class File(NamedTuple):
@@ -55,14 +54,14 @@ def opened(
 ) -> Iterator[File]:
     """If `chunked`, variables are Dask arrays whose blocks follow the stored chunks."""
     name = public_url(path) if is_url(path) else path
-    is_zarr = is_url(path) or os.path.isdir(path) or path.lower().endswith(".zip")
-    is_zarr = is_zarr or is_references_path(path)
-    # netCDF4 skips a variable of a type that it cannot read, with a warning that names no file.
+    is_ours = is_url(path) or os.path.isdir(path) or path.lower().endswith(".zip")
+    is_ours = is_ours or is_references_path(path) or _is_netcdf_for_us(path)
+    # A variable of a type that NetCDF lacks is skipped, with a warning.
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         warnings.filterwarnings("ignore", REPEATED_DIMS)
         warnings.filterwarnings("ignore", "Failed to open Zarr store with consolidated")
-        groups = _open_zarr(path, storage_options, chunked) if is_zarr else _open_file(path)
+        groups = _open_ours(path, storage_options, chunked) if is_ours else _open_file(path)
     for text in (str(each.message) for each in caught):
         notes.add(text, "", f"On opening {name!r}: {text!r}")
     with ExitStack() as stack:
@@ -72,7 +71,7 @@ def opened(
             _leave_out_attributes(group.attrs, where, name, notes)
             for key, variable in group.variables.items():
                 owner = member(where, key)
-                if not is_zarr:
+                if not is_ours or "original_shape" in variable.encoding:  # it is not Zarr's
                     _prepare(variable, owner, name, chunked)
                 _leave_out_attributes(variable.attrs, owner, name, notes)
         yield File(name, groups)
@@ -108,7 +107,16 @@ def _matches(source: str) -> list[str]:
     raise NotFoundError(f"There is no file or folder {source!r}. Check the path.")
 
 
-def _open_zarr(
+def _is_netcdf_for_us(path: str) -> bool:
+    """netCDF4 is left to read it where only that is installed."""
+    try:
+        found = NetcdfFile.at(LocalStore(path))
+    except NotFoundError:
+        return False
+    return found.is_classic or reads_hdf5() or not find_spec("netCDF4")
+
+
+def _open_ours(
     path: str, storage_options: dict[str, Any] | None, chunked: bool
 ) -> dict[str, xr.Dataset]:
     return xr.open_groups(
@@ -140,9 +148,8 @@ def _why_not(path: str) -> str:
     """A package is the remedy only for a file that starts as its format does."""
     with open(path, "rb") as file:
         start = file.read(8)
-    for magic, (kind, package) in _FORMATS.items():
-        if start.startswith(magic) and find_spec(package) is None:
-            return f"For {kind}: pip install {package}."
+    if start.startswith(b"GRIB") and find_spec("cfgrib") is None:
+        return "For GRIB: pip install cfgrib."
     seems = "is empty" if not start else "is not NetCDF"
     seems += ", but seems to be a web page" * start.lstrip().startswith(b"<")
     return f"The file {seems}. Copy or download it again, unpack it, or leave it out."
@@ -158,9 +165,12 @@ def _prepare(variable: xr.Variable, owner: str, file: str, chunked: bool) -> Non
         variable.attrs[key] = variable.encoding[key]
     if not chunked or isinstance(variable, xr.IndexVariable):
         return
-    if variable.ndim and variable.size:
+    if variable.chunks is not None and variable.size:
+        variable.data = variable.data.rechunk(tuple(_block(variable)))
+    elif variable.ndim and variable.size:
+        sizes = dict(zip(variable.dims, _block(variable), strict=True))
         # Without a name, Dask would pickle the open file to make one.
-        variable.data = variable.chunk(_block(variable), f"read-{uuid.uuid4().hex}").data
+        variable.data = variable.chunk(sizes, f"read-{uuid.uuid4().hex}").data
     else:
         variable.load()
 
@@ -169,17 +179,19 @@ def _is_ragged(variable: xr.Variable) -> bool:
     """xarray gives such a variable the dtype of its lists' items, so netCDF4 has to be asked."""
     if (datatype := netcdf4_datatype(variable)) is not None:
         return type(datatype).__name__ == "VLType" and datatype.dtype is not str
+    if variable.dtype.hasobject and (stored := variable.encoding.get("dtype")) is not None:
+        return np.dtype(stored).kind in "iuf"  # as we give it
     return isinstance((variable.dtype.metadata or {}).get("vlen"), np.dtype)  # as h5py marks it
 
 
-def _block(variable: xr.Variable) -> dict[Any, int]:
+def _block(variable: xr.Variable) -> list[int]:
     """As many whole chunks as fit, taken along the last dimensions first."""
     stored = variable.encoding.get("chunksizes") or (1,) * variable.ndim
     block = list(map(min, stored, variable.shape))
     for axis in reversed(range(variable.ndim)):
         room = BLOCK_BYTES // (math.prod(block) * max(1, variable.dtype.itemsize))
         block[axis] = min(variable.shape[axis], block[axis] * max(1, room))
-    return dict(zip(variable.dims, block, strict=True))
+    return block
 
 
 def _leave_out_attributes(attrs: dict[Any, Any], owner: str, file: str, notes: Notes) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from xarray import Variable
 
 from xr_backend.catalog.stored import StoredArray
-from xr_backend.catalog.zarr.hierarchy import ArrayNode, GroupNode, open_node
+from xr_backend.catalog.zarr.hierarchy import ZarrArray, ZarrGroup, open_node
 from xr_backend.engine.members import bounds_names
 from xr_backend.engine.raw import raw_variable
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
@@ -22,11 +22,11 @@ from xr_backend.write.encode.meaning import counts_dates
 class Existing:
     """It has no `node`, and no arrays, if there is no such group or that is being replaced."""
 
-    def __init__(self, store: Store, options: Options, node: GroupNode | None = None) -> None:
+    def __init__(self, store: Store, options: Options, node: ZarrGroup | None = None) -> None:
         self.store, self.options, self.node = store, options, node
         members = node.children() if node else {}
-        self.arrays = {name: each for name, each in members.items() if isinstance(each, ArrayNode)}
-        self._groups = [each for each in members.values() if isinstance(each, GroupNode)]
+        self.arrays = {name: each for name, each in members.items() if isinstance(each, ZarrArray)}
+        self._groups = [each for each in members.values() if isinstance(each, ZarrGroup)]
 
     @classmethod
     def at(cls, store: Store, path: str, options: Options, zarr_format: int | None) -> Existing:
@@ -34,7 +34,7 @@ class Existing:
             node = open_node(store, path, options, consolidated=False, zarr_format=zarr_format)
         except NotFoundError:
             return cls(store, options)
-        if not isinstance(node, GroupNode):
+        if not isinstance(node, ZarrGroup):
             raise UnsupportedError(f"{'/' + path!r} is an array, not a group. Choose another path.")
         _ = node.attrs  # which checks the document
         return cls(store, options, node)

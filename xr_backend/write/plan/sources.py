@@ -1,32 +1,17 @@
-"""Which stored arrays a lazy variable reads, so that a write does not destroy them first."""
+"""Whether a lazy variable is just a stored array, so that writing it there can be skipped."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import Any
 
-from dask.task_spec import DataNode
 from xarray import Variable
 
-from xr_backend.catalog.stored import StoredArray
-from xr_backend.compat import dask_graphs
-from xr_backend.compat.xarray_engines import was_just_opened, wrapped_array
+from xr_backend.compat.xarray_engines import was_just_opened
 from xr_backend.compat.xarray_variables import data_of
 from xr_backend.engine.lazy import unwrapped
+from xr_backend.engine.places import places_read
 from xr_backend.graph.recipes.stored import layer_of
 from xr_backend.graph.source_view import SourceView
-from xr_backend.read.source import Source
-from xr_backend.runtime.options import Options
-from xr_backend.stores.resolve import open_store
-
-
-def places_read(variable: Variable) -> set[str]:
-    """Those that it reads through xr_backend or zarr-python, unless a function hides them."""
-    data = data_of(variable)
-    held = [data]
-    if variable.chunks is not None:
-        held = list(dask_graphs.constants(data))
-    return {where for each in held for where in _places(each)}
 
 
 def is_unchanged(variable: Variable, where: str) -> bool:
@@ -43,22 +28,3 @@ def is_unchanged(variable: Variable, where: str) -> bool:
     if view is None or view.source.array.options.missing_chunks == "nan":  # holes read otherwise
         return False
     return bool(view.selection.is_whole(view.source.shape))
-
-
-def _places(held: Any) -> Iterator[str]:
-    if isinstance(held, StoredArray):
-        yield held.store.place(held.path)
-    elif isinstance(held, DataNode):
-        yield from _places(held.value)
-    elif isinstance(held, Source):
-        yield from _places(held.array)
-    elif (package := type(held).__module__.partition(".")[0]) == "zarr":
-        if hasattr(held, "store_path"):
-            yield open_store(held, Options()).place("")
-    elif package == "xarray":
-        yield from _places(wrapped_array(held))
-    elif package == "xr_backend":  # a lazy array, or a wrapper around one
-        for name in ("source", "_stored", "array"):
-            if (inner := getattr(held, name, None)) is not None:
-                yield from _places(inner)
-                return
