@@ -12,4 +12,4 @@ cd "$empty"
 python -m pytest -p redirect_reads -p no:cacheprovider -q --timeout 300 --disable-warnings \
     --tb short -o asyncio_default_fixture_loop_scope=function \
     --pyargs xarray.tests.backends.test_zarr xarray.tests.backends.test_netCDF4 \
-    xarray.tests.backends.test_datatree "$@"
+    xarray.tests.backends.test_api xarray.tests.backends.test_datatree "$@"

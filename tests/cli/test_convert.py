@@ -114,7 +114,7 @@ def test_a_variable_that_zarr_cannot_store_is_named(netcdf, tmp_path, capsys):
 def test_a_file_that_does_not_open_is_named(netcdf, tmp_path, capsys):
     (tmp_path / "b.nc").write_bytes(netcdf.read_bytes()[:100])
     assert convert(tmp_path / "*.nc", tmp_path / "s") == 2
-    assert f"cannot open {str(tmp_path / 'b.nc')!r}" in capsys.readouterr().err
+    assert f"{str(tmp_path / 'b.nc')!r}: The file is cut off" in capsys.readouterr().err
 
 
 def test_what_is_left_out_is_named_with_its_file(netcdf, tmp_path, monkeypatch, capsys):
@@ -234,8 +234,8 @@ def test_shards_that_split_a_chunk(netcdf, tmp_path, capsys):
         (b"", "is empty"),
         (b"\x1f\x8b", "leave it out"),
         (b"CD", "is not NetCDF"),
-        (b"CDF\1\0\0\0\0" + b"\xff" * 40, "Repair the file"),
-        (b"\x89HDF\r\n\x1a\n", "Repair the file"),
+        (b"CDF\1\0\0\0\0" + b"\xff" * 40, "copy the file again"),
+        (b"\x89HDF\r\n\x1a\n", "copy the file again"),
     ],
 )
 def test_a_file_that_is_not_netcdf_is_blamed(tmp_path, capsys, content, message):
@@ -249,7 +249,8 @@ def test_a_file_that_is_not_netcdf_is_blamed(tmp_path, capsys, content, message)
 
 
 def test_netcdf_without_a_package_for_it(netcdf, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(xr.backends, "list_engines", dict)
+    monkeypatch.setitem(sys.modules, "h5py", None)
+    assert convert(netcdf, tmp_path / "by-netcdf4") == 0
     monkeypatch.setitem(sys.modules, "netCDF4", None)
     assert convert(netcdf, tmp_path / "new") == 2
-    assert "pip install netCDF4" in capsys.readouterr().err
+    assert "pip install h5py h5netcdf" in capsys.readouterr().err

@@ -14,7 +14,7 @@ from xr_backend.catalog.index import (
     ShardIndex,
 )
 from xr_backend.catalog.netcdf import classic
-from xr_backend.catalog.netcdf.file import File, Unknown
+from xr_backend.catalog.netcdf.file import File, UnknownFormat
 from xr_backend.catalog.netcdf.metadata import FileMeta
 from xr_backend.catalog.netcdf.nodes import FileGroup
 from xr_backend.catalog.nodes import Node
@@ -47,7 +47,7 @@ def find_node(
         if tried := store.seems_a_file():
             try:
                 file = File.at(store)
-            except (Absent, Unknown, Forbidden) as error:
+            except (Absent, UnknownFormat, Forbidden) as error:
                 failure = error
         try:
             if file is None:

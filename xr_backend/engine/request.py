@@ -52,6 +52,8 @@ class OpenRequest:
         rest = dict(keywords)
         _check_mode(rest.pop("mode", "r"))
         rest.pop("lock", None)
+        if not isinstance(group := rest.get("group") or "", str):
+            raise ValueError(f"group must be a string, such as 'a/b', not {group!r}.")
         options = Options.resolve(**{name: rest.pop(name, None) for name in _OPTIONS})
         decoders = {name: rest.pop(name, default) for name, default in _DECODERS.items()}
         if xarray_opening.dropped_decode_cf():

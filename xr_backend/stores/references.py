@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
 from numbers import Integral
 from typing import Any
@@ -89,7 +89,10 @@ class ReferenceStore(FsspecStore, Referring):
     def _look_up(self, path: str) -> Any:
         if isinstance(references := self.fs.references, dict):
             return references.get(path)
-        return self.run(lambda fs: fs.references.get(path), path)  # Parquet is read on demand
+        # Parquet is read on demand. Nearly every row is at hand, and is no request to count.
+        with suppress(Exception):
+            return _row(references, path)
+        return self.run(lambda fs: _row(fs.references, path), path)
 
     @cached_property
     def _given(self) -> dict[str, Any]:
@@ -167,6 +170,21 @@ class _TargetReader(Reader):
         raise NotImplementedError
 
     read_all = read_tail  # type: ignore[assignment]
+
+
+def _row(references: Any, path: str) -> Any:
+    """fsspec takes a table that it cannot parse for one that was never written."""
+    is_chunk = path.rpartition("/")[2].replace(".", "").isdecimal()
+    try:
+        row = references[path]
+    except (KeyError, TypeError, ValueError) as error:  # the last for a name such as zarr.json
+        if is_chunk and isinstance(error.__cause__ or error, ValueError | TypeError):
+            raise CorruptDataError(
+                "The Parquet file that holds this chunk's reference is damaged. Copy or make the "
+                "references again."
+            ) from None
+        return None
+    return None if isinstance(row, list) and not isinstance(row[0], str) else row  # NaN for null
 
 
 def _watching(files: FsspecStore, url: str) -> AbstractContextManager[None]:

@@ -24,7 +24,7 @@ _AHEAD = 3  # blocks, where metadata runs on from the block before
 _FIRST_USER_BLOCK = 512
 
 
-class Unknown(NotFoundError):
+class UnknownFormat(NotFoundError):
     """There is a file, but of no format that we read."""
 
 
@@ -46,7 +46,7 @@ class File:
             while not (base == 0 and is_netcdf(head)):
                 base = 2 * base or _FIRST_USER_BLOCK
                 if base >= size:
-                    raise Unknown(
+                    raise UnknownFormat(
                         f"This is a file, but not NetCDF, HDF5 or a Zarr store. {what_else(head)}"
                     )
                 if (head[base : base + 8] or reader.read(base, base + 8)) == HDF5:

@@ -87,6 +87,9 @@ def _ways(subject: Subject, args: argparse.Namespace, notes: list[str]) -> Itera
     if ZARR in engines and not find_spec("zarr"):
         engines.remove(ZARR)
         notes.append("zarr-python is not installed, so it is left out.")
+    if ZARR in engines and subject.array.meta.in_one_object:
+        engines.remove(ZARR)
+        notes.append("zarr-python does not read this format, so it is left out.")
     if "cluster" in places and not find_spec("distributed"):
         places.remove("cluster")
         notes.append("The cluster is left out: it needs xr_backend[distributed].")
