@@ -8,7 +8,8 @@ zarr-python's. `lead` is the fastest peer's time over ours, so above 1 we are ah
 time to only read and decompress the same chunks and fill a fresh result, on as many threads; a
 reduction has no result to fill, and rows that wait on a server or read no chunks have no limit.
 MB is the peak resident memory above what the process held when the clock started.
-The rechunk-2gb rows run only when --only asks for them: they need 6 GB of memory, 10 GB of disk.
+The netcdf- rows, which have other peers, run only when --only asks for them. So do the
+rechunk-2gb rows: they need 6 GB of memory and 10 GB of disk.
 Exits 1 if we fail, differ, or miss --need or --need-each.
 """
 

@@ -30,9 +30,10 @@ class Store:
 
     name: str
     write: Callable[[Path], None]
+    suffix: str = ".zarr"
 
     def ensure(self, folder: Path) -> Path:
-        path = folder / f"{self.name}.zarr"
+        path = folder / f"{self.name}{self.suffix}"
         if not path.exists():
             partial = path.with_suffix(".partial")
             shutil.rmtree(partial, ignore_errors=True)
@@ -56,11 +57,18 @@ class Field:
     days: int = 1  # from one step to the next
 
     def __call__(self, path: Path) -> None:
-        steps, *levels, rows, columns = self.shape
-        values = temperature(self.shape).astype(self.dtype, copy=False)
-        encoding: dict[str, Any] = {"chunks": self.chunks, "compressors": [self.compressor]}
+        dataset = self.dataset()
+        encoding = {**dataset.t2m.encoding, "chunks": self.chunks, "compressors": [self.compressor]}
         if self.shards:
             encoding["shards"] = self.shards
+        dataset.to_zarr(
+            path, encoding={"t2m": encoding}, zarr_format=self.zarr_format, consolidated=True
+        )
+
+    def dataset(self) -> xr.Dataset:
+        steps, *levels, rows, columns = self.shape
+        values = temperature(self.shape).astype(self.dtype, copy=False)
+        encoding: dict[str, Any] = {}
         if self.packed:
             relief = values[0] - values[0].mean(axis=-1, keepdims=True)
             values[:, relief > 3] = np.nan
@@ -72,10 +80,7 @@ class Field:
             "lat": np.linspace(-90, 90, rows),
             "lon": np.linspace(0, 360, columns, endpoint=False),
         }
-        dataset = xr.Dataset({"t2m": (tuple(coords), values, {"units": "K"})}, coords)
-        dataset.to_zarr(
-            path, encoding={"t2m": encoding}, zarr_format=self.zarr_format, consolidated=True
-        )
+        return xr.Dataset({"t2m": (tuple(coords), values, {"units": "K"}, encoding)}, coords)
 
 
 def temperature(shape: Shape) -> np.ndarray:

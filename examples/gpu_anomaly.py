@@ -1,17 +1,16 @@
 """An area-weighted monthly climatology and anomaly, in ordinary xarray, on a GPU.
 
-    python examples/gpu_anomaly.py                     # on the climate model output of demo.py
+    python examples/gpu_anomaly.py                     # on demo.py's NetCDF file, read in place
     python examples/gpu_anomaly.py era5.zarr t2m       # on a variable over (time, lat, lon)
     python examples/gpu_anomaly.py --workers 2         # on a cluster
     python examples/gpu_anomaly.py --prototype numpy   # without a GPU
 
-It needs a GPU and CuPy: pip install ".[cuda13]", or ".[cuda12]". Values are uploaded still packed,
-and only the two results are downloaded.
+It needs a GPU and CuPy: pip install ".[cuda13,netcdf]", or ".[cuda12,netcdf]". Packed values are
+uploaded as they are, and only the two results are downloaded.
 """
 
 import argparse
 import sys
-import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -42,7 +41,7 @@ def run(store: str | Path, variable: str, prototype: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("store", nargs="?", help="a Zarr store's path or URL")
+    parser.add_argument("store", nargs="?", help="the path or URL of a Zarr store or a NetCDF file")
     parser.add_argument("variable", nargs="?", default="t2m")
     parser.add_argument("--prototype", default="cupy")
     parser.add_argument("--workers", type=int, help="start a cluster of this many processes")
@@ -50,11 +49,9 @@ def main() -> None:
     with ExitStack() as stack:
         store, variable = args.store, args.variable
         if store is None:
-            from demo import CREDIT, prepare
+            from demo import CREDIT, SOURCE
 
-            store = Path(stack.enter_context(tempfile.TemporaryDirectory()), "model.zarr")
-            variable = "air_temperature"
-            prepare(store)
+            store, variable = SOURCE, "air_temperature"
             print(CREDIT)
         if args.workers:
             from distributed import Client

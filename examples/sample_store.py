@@ -2,11 +2,12 @@
 
     python examples/sample_store.py [era.zarr]
 
-It needs only xr_backend.
+It needs only xr_backend. With the extra "netcdf", the same values also go to era.nc.
 """
 
 import argparse
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +40,10 @@ def main() -> None:
         sys.exit(f"{store} exists already. Remove it, or name another folder.")
     xb.to_zarr(make_up(), store, encoding={"t2m": PACKING | LAYOUT})
     print(f"Wrote made-up temperatures to {store}. To see its layout: xr-backend info {store}")
+    if find_spec("h5netcdf") and not (file := store.with_suffix(".nc")).exists():
+        storage = {"chunksizes": LAYOUT["chunks"], "zlib": True, "shuffle": True}
+        make_up().to_netcdf(file, engine="h5netcdf", encoding={"t2m": PACKING | storage})
+        print(f"Wrote the same to {file}.")
 
 
 if __name__ == "__main__":

@@ -63,13 +63,17 @@ def run_without(packages, example, cwd):
 
 
 def test_the_sample_store_needs_no_extras_and_replaces_nothing(tmp_path):
-    extras = ["zarr", "cftime", "distributed", "matplotlib", "netCDF4"]
+    extras = ["zarr", "cftime", "distributed", "matplotlib", "netCDF4", "h5netcdf"]
     done = run_without(extras, "sample_store", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     t2m = xr.load_dataset(tmp_path / "era.zarr", engine="xr_backend").t2m
     assert t2m.dims == ("time", "lat", "lon")
     assert 220 < t2m.min() < t2m.max() < 320
     assert "exists already" in run_without(extras, "sample_store", cwd=tmp_path).stderr
+    assert not run_without(["netCDF4"], "sample_store", cwd=tmp_path / "era.zarr").returncode
+    xr.testing.assert_equal(
+        xr.open_dataset(tmp_path / "era.zarr/era.nc", engine="xr_backend").t2m, t2m
+    )
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,9 @@ def test_code_blocks_run(name, tmp_path, monkeypatch, request):
         pytest.importorskip("jax")
         pytest.importorskip("matplotlib")
     store = tmp_path / "era.zarr"
-    cases.write_climate(store)
+    climate = cases.write_climate(store)
+    if '"era.nc"' in PAGES[name].read_text("utf-8"):
+        climate.to_netcdf(tmp_path / "era.nc")
     monkeypatch.chdir(tmp_path)
     code = "\n".join(blocks(name, "python")).replace('"era.zarr"', repr(str(store)))
     given = {"client": request.getfixturevalue("client")} if "client." in code else {}
@@ -59,6 +61,7 @@ def test_the_architecture_names_files_that_exist():
     paths = set(
         re.findall(r"`([\w/]+(?:\.py|\.cu?|/))`", PAGES["architecture.md"].read_text("utf-8"))
     )
-    folders = [ROOT, *(ROOT / "xr_backend" / x for x in ("", "write", "kernels", "graph/recipes"))]
+    packages = "", "catalog", "write", "kernels", "graph/recipes"
+    folders = [ROOT, *(ROOT / "xr_backend" / package for package in packages)]
     assert len(paths) > 50
     assert [p for p in paths if not any((folder / p).exists() for folder in folders)] == []

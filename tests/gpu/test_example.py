@@ -1,4 +1,4 @@
-"""examples/gpu_anomaly.py on the demo's model output, against NumPy on zarr-python's values."""
+"""examples/gpu_anomaly.py on the demo's model output, against NumPy on netCDF4's values."""
 
 import os
 import re
@@ -16,17 +16,15 @@ pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("error:.* ran on the h
 
 
 @pytest.fixture(scope="module")
-def model(tmp_path_factory):
-    """The store, and the area mean of each year's anomaly. The model has one step a year."""
+def model():
+    """The file, and the area mean of each year's anomaly. The model has one step a year."""
     for package in ("iris_sample_data", "matplotlib", "netCDF4"):
         pytest.importorskip(package)
     from examples import demo
 
-    store = tmp_path_factory.mktemp("model") / "model.zarr"
-    demo.prepare(store)
-    field = xr.load_dataset(store, engine="zarr").air_temperature
+    field = xr.load_dataset(demo.SOURCE, engine="netcdf4").air_temperature
     weights = np.cos(np.deg2rad(field.latitude.values.astype(float)))
-    return store, np.average(field.values.mean(2), 1, weights)
+    return demo.SOURCE, np.average(field.values.mean(2, float), 1, weights)
 
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
@@ -37,8 +35,8 @@ def test_the_analysis_gives_numpys_result(cupy, model, request, where):
     result = gpu_anomaly.analyse(field).compute(scheduler=scheduler)
     assert all(isinstance(each.data, cupy.ndarray) for each in result.values())
     result = xb.to_host(result)
-    np.testing.assert_allclose(result.climatology, [means.mean()], rtol=0, atol=1e-9)
-    np.testing.assert_allclose(result.anomaly, means - means.mean(), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(result.climatology, [means.mean()], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(result.anomaly, means - means.mean(), rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("arguments", [[], ["--workers", "2"]], ids=["threads", "cluster"])

@@ -1,0 +1,67 @@
+"""NetCDF files, beside xarray's two engines for them."""
+
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from ..readers import OURS
+from ..row import Row
+from ..stores import Field, Store
+from .parts import series
+
+PACKED = Field((96, 720, 1440), (24, 180, 360), None, packed=True)
+MAPS = Field((1460, 144, 288), (1, 144, 288), None)
+SMALL = Field((32, 720, 1440), (8, 12, 12), None)
+PLAIN = Field((64, 720, 1440), (), None)
+
+
+def write(field: Field, path: Path, *, files: int = 1, **options: Any) -> None:
+    dataset = field.dataset()
+    if field.chunks:
+        dataset.t2m.encoding.update(chunksizes=field.chunks, zlib=True, complevel=1, shuffle=True)
+    path.mkdir()
+    for n, steps in enumerate(np.array_split(range(field.shape[0]), files)):
+        dataset.isel(time=steps).to_netcdf(path / f"{n:03}.nc", engine="netcdf4", **options)
+
+
+def row(name: str, writer: Callable[[Path], None], job: Callable[[xr.Dataset], Any]) -> Row:
+    def contender(engine: str, folder: str) -> Callable[[], Any]:
+        with tempfile.NamedTemporaryFile() as file:  # so that its imports are done
+            xr.DataArray([1]).to_netcdf(file.name, engine="netcdf4")
+            xr.open_dataarray(file.name, engine=engine, chunks={}).mean().compute()
+        first, *rest = sorted(Path(folder).glob("*.nc"))
+        if not rest:
+            return lambda: job(xr.open_dataset(first, engine=engine))
+        joined = {"engine": engine, "combine": "nested", "concat_dim": "time"}
+        return lambda: job(xr.open_mfdataset([first, *rest], **joined))
+
+    engines = [OURS, "netcdf4", *["h5netcdf"] * (name != "classic")]
+    contenders = {engine: partial(contender, engine) for engine in engines}
+    return Row(Store(name, writer, ".files"), contenders, on_request=True)
+
+
+def load(ds: xr.Dataset) -> np.ndarray:
+    return ds.t2m.values
+
+
+def mean(ds: xr.Dataset) -> np.ndarray:
+    return ds.t2m.mean("time").values
+
+
+CLASSIC = partial(write, PLAIN, format="NETCDF3_64BIT", unlimited_dims=["time"])
+ROWS = {
+    "netcdf-load": row("packed", partial(write, PACKED), load),
+    "netcdf-series": row("packed", partial(write, PACKED), series),
+    "netcdf-files-mean": row("maps", partial(write, MAPS, files=4), mean),
+    "netcdf-files-series": row("maps", partial(write, MAPS, files=4), series),
+    "netcdf-many-files": row("weeks", partial(write, MAPS, files=200), mean),
+    "netcdf-small": row("small", partial(write, SMALL), load),
+    "netcdf-plain-load": row("plain", partial(write, PLAIN), load),
+    "netcdf-plain-series": row("plain", partial(write, PLAIN), series),
+    "netcdf-classic-load": row("classic", CLASSIC, load),
+}
