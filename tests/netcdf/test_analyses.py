@@ -119,5 +119,6 @@ def test_the_commands(weather, tmp_path, capsys):
     assert main(["info", str(path)]) == main(["verify", str(path)]) == 0
     with serve(path.parent) as web:
         for n, source in enumerate([path, f"{web.url}/{path.name}"]):
-            assert main(["convert", str(source), str(store := tmp_path / f"{n}.zarr")]) == 0
+            store = tmp_path / f"{n}.zarr"
+            assert main(["convert", str(source), str(store)]) == 0
             xr.testing.assert_allclose(xr.load_dataset(store, engine="zarr"), expected)

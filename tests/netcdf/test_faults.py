@@ -225,3 +225,37 @@ def test_a_vast_variable_that_was_hardly_written(path):
     with h5py.File(path, "w") as file:
         file.create_dataset("t", (10**8, 10**8), "i1", chunks=(10, 10), fillvalue=3)[-1, -1] = 9
     assert opened(path).t[-1, -2:].values.tolist() == [3, 9]
+
+
+def test_an_open_file_that_changes(path):
+    write(path)
+    with path.open("rb") as stream:
+        ds = opened(stream)
+        with netCDF4.Dataset(path, "r+") as file:
+            file["t"][0] = 0
+        with pytest.raises(StoreError, match="Open it again"):
+            ds.load()
+
+
+def test_a_member_that_is_listed_but_cannot_be_found_is_damage(path):
+    with h5py.File(path, "w") as file:
+        file["first"], file["second"] = [1], [2]
+    path.write_bytes(path.read_bytes().replace(b"first", b"third"))  # now out of order
+    with pytest.raises(CorruptDataError):
+        opened(path)
+    assert not xb.verify(path).ok
+
+
+def test_a_linked_file_has_its_own_dimensions_and_may_change(path):
+    def write_map(path, dims, length):
+        xr.Dataset({"m": (dims, np.ones((length, 3)))}).to_netcdf(path, engine="netcdf4")
+
+    write_map(path, ("lat", "lon"), 3)
+    write_map(other := path.with_name("other.nc"), ("lon", "lat"), 3)
+    with h5py.File(path, "r+") as file:
+        file["x"] = h5py.ExternalLink("other.nc", "m")
+    ds = opened(path, external_files=True)
+    assert ds.x.dims != ("lat", "lon")
+    write_map(other, ("lon", "lat"), 2)
+    with pytest.raises(StoreError, match="Open it again"):
+        ds.x.load()

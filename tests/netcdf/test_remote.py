@@ -1,5 +1,7 @@
 """Files on servers."""
 
+import gc
+
 import dask
 import netCDF4
 import numpy as np
@@ -102,3 +104,18 @@ def test_part_of_a_large_chunk(web, path):
         with xb.counters() as counted:
             np.testing.assert_array_equal(ds.t[21], values[21])
         assert counted.bytes_read < values.nbytes / 20
+
+
+def test_a_server_that_compresses_what_it_sends(web, path):
+    expected = xr.Dataset({"t": (("x", "y"), np.ones((40, 4000)))})
+    expected.to_netcdf(path, encoding={"t": {"chunksizes": (1, 4000)}})
+    web.encoding = "gzip"
+    xr.testing.assert_equal(opened(f"{web.url}/file.nc").t[-1], expected.t[-1])
+
+
+def test_no_garbage_is_collected_while_h5py_waits_for_a_server(web, path):
+    xr.Dataset({f"v{n}": ("x", [n], {"note": "x" * 900}) for n in range(300)}).to_netcdf(path)
+    collecting = []
+    web.fault = lambda request: collecting.append(gc.isenabled())
+    opened(f"{web.url}/file.nc")
+    assert [*collecting[:2], gc.isenabled()] == [True, False, True]

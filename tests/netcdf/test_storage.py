@@ -208,3 +208,55 @@ def test_any_way_of_passing_a_file(tmp_path):
         ):
             np.testing.assert_array_equal(opened(source).t, VALUES)
     assert not xr.backends.list_engines()["xr_backend"].guess_can_open(tmp_path / "file.nc")
+
+
+@pytest.mark.parametrize("external_files", [False, True])
+def test_a_user_block(path, external_files):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["plain"] = VALUES
+        file.create_dataset("chunked", data=VALUES, chunks=CHUNKS)
+    for variable in opened(path, external_files=external_files).values():
+        np.testing.assert_array_equal(variable, VALUES)
+
+
+def test_big_endian_lists_are_left_out_since_h5py_misreads_them(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("ragged", (1,), h5py.vlen_dtype(">i4"))[0] = [1, 2]
+    with pytest.warns(UserWarning, match="'ragged'.*left out"):
+        assert not opened(path).variables
+
+
+def test_a_dataset_with_scales_is_not_given_anothers_labels(path):
+    with h5py.File(path, "w") as file:
+        file["x"], file["y"], file["axes/energy"] = np.arange(4), np.arange(3), np.arange(4) * 10
+        file["a"], file["b"] = np.ones(4), np.ones((4, 3))
+        for scale in ("x", "y", "axes/energy"):
+            file[scale].make_scale()
+        file["a"].dims[0].attach_scale(file["axes/energy"])
+        file["b"].dims[0].attach_scale(file["x"])
+    ds = opened(path)
+    assert (list(ds.a.coords), list(ds.b.coords)) == ([], ["x"])
+
+
+def test_holes_in_what_hdf5_reads(path):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("t", (6,), "f4", chunks=(2,), compression="lzf", fillvalue=5)[:3] = 1
+    assert opened(path).t.values.tolist() == [1, 1, 1, 5, 5, 5]
+    np.testing.assert_array_equal(
+        opened(path, missing_chunks="nan").t, [1, 1, 1, 5, np.nan, np.nan]
+    )
+    assert [finding.key for finding in xb.verify(path).missing] == ["t/2"]
+
+
+def test_short_records_are_read_many_to_a_chunk(path):
+    steps = np.arange(50_001)
+    variables = {
+        "a": ("n", steps * 0.5),
+        "b": (("n", "two"), steps.repeat(2).reshape(-1, 2).astype("i2")),
+    }
+    expected = xr.Dataset(variables | {"c": ("n", steps.astype("i1"))})
+    expected.to_netcdf(path, engine="scipy", unlimited_dims=["n"])
+    with xb.counters() as counted:
+        xr.testing.assert_equal(opened(path).load(), expected)
+    assert counted.chunks_decoded == 3 * 4
+    xr.testing.assert_equal(opened(path).isel(n=[-1, 20_000]), expected.isel(n=[-1, 20_000]))

@@ -193,7 +193,7 @@ def open_array(
         if not isinstance(node, ArrayNode):
             raise NotFoundError(
                 f"{path or '/'!r} is a group, not an array. Give the path of one of its arrays, "
-                "or open it with xr_backend.open_zarr."
+                "or open it with xarray.open_dataset."
             )
         stored = StoredArray(opened, node.path, node.meta, options)
         if mode == "r":

@@ -112,7 +112,7 @@ def _advice(survey: Survey) -> Iterator[str]:
                 f"{array.path!r}: {use.selected / use.wanted:,.0f} times as much is read as is "
                 "used. Open with chunks={}, or select before any arithmetic."
             )
-        elif use.decoded >= FAR * use.wanted > 0:
+        elif use.decoded >= FAR * use.wanted > 0 and array.meta.blocks == array.meta.shards:
             yield (
                 f"{array.path!r}: its chunks of {array.meta.encoding['chunks']} hold "
                 f"{use.decoded / use.wanted:,.0f} times what is selected. If this selection is "

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from xr_backend.catalog.formats import forget_index
 from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.catalog.netcdf.metadata import FileMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.check.findings import Finding, Region, finding_of
 from xr_backend.codecs.chain import Chain
@@ -118,7 +119,7 @@ def _boxes(mask: NDArray[np.bool_], region: Region) -> Iterator[Region]:
 def check_grid(array: StoredArray) -> list[Axis]:
     """A cell for each check: a stored object, or enough of a file's chunks for a large request."""
     meta = array.meta
-    if not meta.in_one_object:
+    if not isinstance(meta, FileMeta) or meta.layout.by_library:  # which stops at the first fault
         return list(meta.shards)
     grid, room = [], max(1, _BOX_BYTES // max(1, array.largest_chunk))
     for axis, count in zip(meta.chunks[::-1], meta.grid_shape[::-1], strict=True):

@@ -1,4 +1,4 @@
-"""The codecs that only lay values out: bytes and transpose."""
+"""The codecs that only lay values out: bytes, transpose, and NetCDF-3's records."""
 
 from __future__ import annotations
 
@@ -99,3 +99,27 @@ class Transpose(ArrayCodec):
 
     def encode(self, values: NDArray[Any]) -> NDArray[Any]:
         return values.transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Interleaved(Serializer):
+    """Each step of the first axis starts a record, the rest of which is not the array's."""
+
+    name = "records"
+
+    dtype: np.dtype
+    stored: np.dtype
+    record: int  # in bytes
+
+    def configuration(self) -> Configuration:
+        return {"bytes": self.record}
+
+    def encoded_size(self, shape: Shape) -> Size:
+        return Size(shape[0] * self.record)
+
+    def decode(self, data: Bytes, shape: Shape) -> NDArray[Any]:
+        records = np.frombuffer(self.encoded_size(shape).check(data), np.uint8).reshape(
+            shape[0], -1
+        )
+        own = records[:, : math.prod(shape[1:]) * self.dtype.itemsize]
+        return own.view(self.stored).astype(self.dtype).reshape(shape)

@@ -140,10 +140,10 @@ class RangeReader(Reader):
                 self._get_range, start, stop, allocate, lent=stop - start if allocate else -1
             )
         except PastEnd:
-            size = self._known_size()
+            self.stat()
             if (content := self._content) is not None:  # the range was taken of encoded bytes
                 return content[start:stop]
-            if start < size:
+            if start < self._known_size():
                 raise Changed() from None
             return NOTHING
         data = reply.data[start - reply.start : stop - reply.start]

@@ -5,11 +5,12 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Hashable
+from contextlib import suppress
 from typing import IO
 
 from xr_backend.errors import StoreError
 from xr_backend.runtime import tally
-from xr_backend.stores.base import Absent, Allocate, Reader, SizedReader, Store
+from xr_backend.stores.base import Absent, Allocate, Changed, Reader, SizedReader, Store
 from xr_backend.stores.locks import thread_lock
 from xr_backend.stores.redact import describe
 
@@ -38,12 +39,21 @@ class StreamStore(Store):
 class _StreamReader(SizedReader):
     def __init__(self, stream: IO[bytes]) -> None:
         self._stream = stream
-        self.size = self.mark = self._take(0, os.SEEK_END, 0)[0]
+        self.size = self._take(0, os.SEEK_END, 0)[0]
+        self.mark = self._mark()
 
     def read(self, start: int, stop: int, allocate: Allocate | None = None) -> memoryview:
         data = self._take(start, os.SEEK_SET, max(0, min(stop, self.size) - start))[1]
+        if self._mark() != self.mark:
+            raise Changed()
         tally.add(requests=1, bytes_read=len(data))
         return memoryview(data)
+
+    def _mark(self) -> Hashable:
+        """Only a file of the system's tells when it was written to."""
+        with suppress(AttributeError, OSError, ValueError):
+            return self.size, os.fstat(self._stream.fileno()).st_mtime_ns
+        return self.size
 
     def _take(self, offset: int, whence: int, count: int) -> tuple[int, bytes]:
         """The position that was sought, and the bytes from there."""

@@ -9,6 +9,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.catalog.hdf5.chunked import Chunked
 from xr_backend.catalog.hdf5.filters import filters_of
 from xr_backend.catalog.hdf5.library import opened
 from xr_backend.catalog.index import BatchIndex, Cell
@@ -18,13 +19,16 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.codecs.base import Shape
 from xr_backend.errors import CorruptDataError, UnsupportedError, XrBackendError
 from xr_backend.runtime.location import Location
+from xr_backend.stores.base import Changed
 
 
 @dataclass(frozen=True)
 class Delegated(Layout):
     link: bytes
     chunk: Shape
+    extent: Shape
     is_external: bool
+    has_table: bool  # by which to know the chunks that were never written
     text_encoding: str | None = None  # if the values are strings
 
     by_library = True
@@ -43,12 +47,17 @@ class _LibraryIndex(BatchIndex):
         self._file, self._layout = file, layout
 
     def load(self, cells: list[Cell]) -> list[memoryview | None]:
-        chunks: list[memoryview | None] = []
+        layout, chunks = self._layout, list[memoryview | None]()
+        written = [True] * len(cells)
+        if layout.has_table:
+            table = Chunked(layout.link, layout.chunk, layout.extent).index(self.array, self._file)
+            written = (table.extents(np.array(cells))[0][:, 1] >= 0).tolist()
         try:
-            with opened(self._file, by_path=self._layout.is_external) as root:
-                dataset = root[self._layout.link]
-                for cell in cells:
-                    chunks.append(self._chunk(dataset, cell))
+            with opened(self._file, by_path=layout.is_external) as root:
+                if (dataset := root[layout.link]).shape != layout.extent:  # in another file
+                    raise Changed()
+                for cell, is_written in zip(cells, written, strict=True):
+                    chunks.append(self._chunk(dataset, cell) if is_written else None)
         except XrBackendError:
             with Location(key=self.array.key(cells[min(len(chunks), len(cells) - 1)])):
                 raise

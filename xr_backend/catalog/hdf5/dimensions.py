@@ -73,19 +73,27 @@ class Dimensions:
             dataset, own = member.dataset, self._own.get(member)
             if own and str(attributes.read(dataset, "NAME")).startswith(_NO_VARIABLE):
                 continue
-            dims: list[Dimension | None] = _named(dataset, known, own)
+            dims: list[Dimension | None] = _named(member, known, own)
+            has_scales = own is not None or any(dims) or "DIMENSION_LIST" in dataset.attrs
             for axis, dim in enumerate(dims):
                 # A scale of another length, such as a start and a step, is no dimension.
                 if dim is None or not (dim.is_unlimited or dim.length == dataset.shape[axis]):
-                    dims[axis] = self._by_length(outline, dataset, axis, dims)
+                    dims[axis] = self._by_length(outline, dataset, axis, dims, has_scales)
             self.of_variable[member] = list(filter(None, dims))
 
     def _by_length(
-        self, outline: Outline, dataset: h5py.Dataset, axis: int, taken: list[Dimension | None]
+        self,
+        outline: Outline,
+        dataset: h5py.Dataset,
+        axis: int,
+        taken: list[Dimension | None],
+        has_scales: bool,
     ) -> Dimension:
+        """A dataset that has scales of its own is not given another's labels."""
         length, is_unlimited = dataset.shape[axis], dataset.maxshape[axis] is None
         for dim in self.of_group[outline]:
-            if (dim.length, dim.is_unlimited) == (length, is_unlimited) and dim not in taken:
+            is_free = dim not in taken and not (has_scales and dim.scale is not None)
+            if is_free and (dim.length, dim.is_unlimited) == (length, is_unlimited):
                 return dim
         dim = Dimension(f"phony_dim_{self._next}", length, is_unlimited or not length, self._next)
         self.of_group[outline].append(dim)
@@ -93,16 +101,14 @@ class Dimensions:
         return dim
 
 
-def _named(
-    dataset: h5py.Dataset, known: list[Dimension], own: Dimension | None
-) -> list[Dimension | None]:
+def _named(member: Member, known: list[Dimension], own: Dimension | None) -> list[Dimension | None]:
     """Those that the dataset's hidden attributes name."""
-    ndim = len(dataset.shape)
+    dataset, ndim = member.dataset, len(member.dataset.shape)
     if ndim == 0 or (own and ndim == 1):
         return [own] * ndim
     numbers = np.ravel(attributes.read(dataset, "_Netcdf4Coordinates")).tolist()
     dims = [next((dim for dim in known if dim.number == n), None) for n in numbers]
-    if len(dims) == ndim and all(dims):
+    if len(dims) == ndim and all(dims) and not member.is_linked:  # another file has its own numbers
         return dims
     if own:
         return [own, *[None] * (ndim - 1)]

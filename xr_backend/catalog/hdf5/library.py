@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 import h5py
 
 from xr_backend.catalog.netcdf.file import COPY_AGAIN, File, Stream
 from xr_backend.errors import CorruptDataError, StoreError, XrBackendError
+from xr_backend.runtime.garbage import collection_paused
 from xr_backend.stores.local import LocalStore
 
 # h5py maps HDF5's errors to these, whatever their cause.
@@ -28,25 +29,26 @@ def opened(
 ) -> Iterator[h5py.Group]:
     """The root group. Only `by_path` can HDF5 find the other files that this one names.
 
-    h5py has one lock for the process, so hold this briefly.
+    h5py holds its one lock while we wait for a server. A thread that we wait on, such as fsspec's,
+    would need that lock to collect any of h5py's objects, and so would hang.
     """
-    with file.open() as reader:
+    with file.open() as reader, collection_paused() if file.store.remote else nullcontext():
         stream, failure = Stream(file, reader, signatures), None
         try:
             with h5py.File(file.store.name if by_path else stream, "r") as handle:
                 yield handle["/"]
-        except XrBackendError as error:
-            failure = error
-        except (*FAILURES, SystemError) as error:
+        except (XrBackendError, *FAILURES, SystemError) as error:
             failure = translated(error)
         reader.confirm()
         if problem := stream.failure or failure:
-            raise problem
+            raise problem.with_traceback(None)
 
 
 def translated(error: Exception) -> XrBackendError:
+    """Without the frames that it came through, which hold h5py's objects."""
     if isinstance(error, XrBackendError):
-        return error
+        error.__context__ = None
+        return error.with_traceback(None)
     said = ascii(" ".join(map(str, error.args)))[1:-1][:300]
     if sizes := _CUT_OFF.search(said):
         return CorruptDataError(

@@ -98,7 +98,7 @@ class Walker:
         while ahead:
             if (step := ahead.pop()) in (b"", b"."):
                 continue
-            if not isinstance(found, h5py.Group) or not found.id.links.exists(step):
+            if hops and not (isinstance(found, h5py.Group) and found.id.links.exists(step)):
                 return None, False
             kind = found.id.links.get_info(step).type
             if kind == h5l.TYPE_SOFT and not is_linked:

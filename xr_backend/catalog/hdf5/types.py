@@ -32,7 +32,8 @@ def type_of(stored: h5t.TypeID, *, auto_complex: bool = False) -> Type | None:
             case h5t.STRING:
                 return Type(dtypes.OBJECT, item=str)
             case h5t.VLEN if stored.get_super().get_class() in (h5t.INTEGER, h5t.FLOAT):
-                return Type(dtypes.OBJECT, item=dtypes.native(stored.get_super().dtype))
+                item = stored.get_super().dtype  # whose bytes h5py would not swap
+                return Type(dtypes.OBJECT, item=dtypes.native(item)) if item.isnative else None
             case _ if auto_complex and stored.dtype.kind == "c":
                 return Type(stored.dtype, stored == h5t.py_create(stored.dtype))
             case h5t.COMPOUND if not stored.dtype.hasobject:

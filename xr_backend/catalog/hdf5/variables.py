@@ -50,7 +50,12 @@ class Variable:
         else:
             chunk = self._chunk or stretches(shape, self._type.dtype.itemsize)
             text = str(attrs.get("_Encoding", "utf-8")) if self._type.item is str else None
-            layout = Delegated(self._member.link, chunk, is_external, text)
+            extent, has_table = self._dataset.shape, False
+            if not is_external and fill.dtype.kind in "iufc":
+                unwritten = self._fill()
+                if has_table := self._has_table(shape, unwritten, fill):
+                    fill = unwritten
+            layout = Delegated(self._member.link, chunk, extent, is_external, has_table, text)
             chain = _uncompressed(self._type, limits)
         storage = {"dtype": dtype, **filters.reported(self._filters)}
         return FileMeta.of(
@@ -80,19 +85,29 @@ class Variable:
         fill, extent = self._fill(), self._dataset.shape
         if self._kind == h5d.CONTIGUOUS and extent == shape:
             start = self._dataset.id.get_offset() if self._dataset.id.get_storage_size() else None
-            start = None if start is None else start + self._file.base
+            if start is not None and not self._options.external_files:
+                start += (
+                    self._file.base
+                )  # which HDF5 adds only to a file that it opened by its path
             return Strided.of(self._file, start, shape, fill.itemsize), fill, []
-        if self._chunk is None or (extent != shape and fill.tobytes() != padding.tobytes()):
+        if self._chunk is None or not self._has_table(shape, fill, padding):
             return None
-        cells = math.prod(-(-length // n) for length, n in zip(shape, self._chunk, strict=True))
         # A writer can have edge chunks stored unfiltered, which h5py does not tell. Every codec
         # then fails, as it should, except a shuffle alone.
         unseen = codecs and all(each.encoded_size(Size(1)) == Size(1) for each in codecs)
-        if cells >= 2**62 or (unseen and np.mod(extent, self._chunk).any()):
-            return None
-        if not has_true_table(self._file, self._member.link, self._dataset.maxshape):
+        if unseen and np.mod(extent, self._chunk).any():
             return None
         return Chunked(self._member.link, self._chunk, extent), fill, codecs
+
+    def _has_table(self, shape: Shape, fill: NDArray[Any], padding: NDArray[Any]) -> bool:
+        """Whether HDF5 can list the chunks, and all that it does not list has one value."""
+        is_short = self._dataset.shape != shape
+        if self._chunk is None or (is_short and fill.tobytes() != padding.tobytes()):
+            return False
+        cells = math.prod(-(-length // n) for length, n in zip(shape, self._chunk, strict=True))
+        return cells < 2**62 and has_true_table(
+            self._file, self._member.link, self._dataset.maxshape
+        )
 
     def _fill(self) -> NDArray[Any]:
         """HDF5's, for a type of fixed size."""

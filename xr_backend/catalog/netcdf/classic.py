@@ -8,6 +8,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -16,7 +17,8 @@ from xr_backend.catalog.netcdf import attributes
 from xr_backend.catalog.netcdf.file import COPY_AGAIN, File, Stream
 from xr_backend.catalog.netcdf.metadata import FileMeta, plain_chain
 from xr_backend.catalog.netcdf.nodes import FileArray, FileGroup
-from xr_backend.catalog.netcdf.strided import Strided
+from xr_backend.catalog.netcdf.strided import SHORT_RECORD, Strided
+from xr_backend.codecs.plain import Interleaved
 from xr_backend.errors import CorruptDataError, MetadataError, XrBackendError
 from xr_backend.runtime.options import Limits
 
@@ -75,6 +77,8 @@ def _meta(file: File, variable: _Variable, count: int, record: int, limits: Limi
     shape = tuple(dim.length or count for dim in variable.dims)
     layout = Strided.of(file, variable.start, shape, variable.dtype.itemsize, record)
     chain = plain_chain(variable.dtype, limits)
+    if 0 < record <= SHORT_RECORD:
+        chain = replace(chain, serializer=Interleaved(chain.dtype, variable.dtype, record))
     return FileMeta.of(
         shape,
         layout.chunk,

@@ -17,6 +17,8 @@ from xr_backend.errors import CorruptDataError
 from xr_backend.stores.base import Reader
 
 _CHUNK_BYTES = 2**15  # the least that is read for one value. Neighbours are read together.
+_RECORDS_BYTES = 2**18
+SHORT_RECORD = 512  # bytes. Such records are read whole, many to a chunk.
 
 
 def stretches(shape: Shape, itemsize: int) -> Shape:
@@ -43,7 +45,8 @@ class Strided(Layout):
         strides = [itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         chunk = stretches(shape, itemsize)
         if record:
-            strides[0], chunk = record, (1, *chunk[1:])
+            count = min(_RECORDS_BYTES // record, shape[0]) if record <= SHORT_RECORD else 1
+            strides[0], chunk = record, (max(1, count), *chunk[1:])
         if start is None or not all(shape):
             return cls(None, chunk, ())
         last = sum((length - 1) * stride for length, stride in zip(shape, strides, strict=True))
@@ -75,7 +78,7 @@ class _StridedIndex(FileIndex):
 
     def __init__(self, array: StoredArray, file: File, layout: Strided) -> None:
         super().__init__(array, file)
-        self._layout, self._size = layout, array.largest_chunk
+        self._layout, self._size = layout, array.meta.chain.max_encoded_size(layout.chunk)
 
     def extents(self, cells: Cells) -> tuple[Table, NDArray[np.bool_]]:
         table = np.full((len(cells), 2), -1, np.int64)

@@ -54,7 +54,8 @@ class InOneFile(ManyChunks):
     def _bounded(self, batch: Ranges) -> Iterator[Ranges]:
         """Other variables lie between this one's chunks, and may be far larger."""
         tiles = batch.tiles
-        if self.weight(batch) - (batch.places[2] - batch.places[1]).sum() <= _MOST_WASTED:
+        wasted = self.weight(batch) - sum([decoded_size(self._array, tile) for tile in tiles])
+        if wasted <= _MOST_WASTED or len(tiles) == tiles[0].count == 1:
             yield batch
             return
         tiles = tiles if len(tiles) > 1 else tiles[0].cut(-(-tiles[0].count // 2))
