@@ -32,7 +32,15 @@ def main():
         packages = ["numpy", "scipy", "pandas", "h5py", "pytest", *cupy]
         run(uv, "pip", "install", "-q", "--python", python, *packages, cwd=node)
         script = python, Path(node, "xr_backend-gpu", "ci", "gpu_run.py")
-        run(*script, "tests", "-q", "-n0", "-k", "test_nvcomp.py or monthly-mean", cwd=node)
+        run(
+            *script,
+            "tests",
+            "-q",
+            "-n0",
+            "-k",
+            "test_nvcomp.py or monthly-mean or (test_netcdf.py and deflated)",
+            cwd=node,
+        )
         if not list(Path(node).glob("xr_backend-gpu/xr_backend/kernels/*.so")):
             sys.exit("The bundle has no compiled kernels.")
         run(*script, "bench", "--only", "zstd", "--repeats", "1", "--data", node, cwd=node)

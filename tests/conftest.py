@@ -6,6 +6,7 @@ import random
 import signal
 import threading
 from collections import defaultdict
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -33,6 +34,10 @@ def keep_tests_local():
 
 
 keep_tests_local()
+
+
+# The GPU bundle has no netCDF4, and runs none of these.
+collect_ignore = [] if find_spec("netCDF4") else ["netcdf"]
 
 
 def pytest_addoption(parser):

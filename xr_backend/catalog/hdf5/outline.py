@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import h5py
-from h5py import h5l, h5o, h5t
+from h5py import h5, h5l, h5o, h5t
 
 from xr_backend.catalog.hdf5.library import FAILURES, translated
 from xr_backend.catalog.netcdf.attributes import decoded
@@ -55,6 +55,17 @@ def not_followed(what: str) -> UnsupportedError:
     )
 
 
+def _names(group: h5py.Group) -> list[bytes]:
+    """By their age, if that is known. HDF5 1.14 crashes if a read fails while it sorts them."""
+    found: list[tuple[int, bytes]] = []
+
+    def add(name: bytes, info: h5l.LinkInfo) -> None:
+        found.append((info.corder if info.corder_valid else 0, name))
+
+    group.id.links.iterate(add, info=True, order=h5.ITER_NATIVE)
+    return [name for _, name in sorted(found)]
+
+
 class Walker:
     def __init__(self, root: h5py.Group, options: Options) -> None:
         self._root, self._options, self._count = root, options, 0
@@ -69,10 +80,9 @@ class Walker:
     def _fill(self, outline: Outline, towards: str | None, above: list[h5py.Group]) -> None:
         limits = self._options.limits
         limits.check("json_depth", len(above), "The nesting of groups")
-        for name in outline.group:
+        for stored in _names(outline.group):
             self._count += _MEMBER_BYTES
             limits.check("metadata_bytes", self._count, "The size of the list of members")
-            stored = name.encode() if isinstance(name, str) else name
             path = posixpath.join(outline.path, decoded(stored).removeprefix(_HIDING_A_DIMENSION))
             try:
                 found, is_linked = self._follow(outline.group, stored)
