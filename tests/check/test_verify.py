@@ -201,3 +201,13 @@ def test_no_store_and_a_failing_server_are_errors(web, status, where):
         pytest.raises(StoreError, match=str(status)),
     ):
         xb.verify(web.url)
+
+
+def test_an_empty_array_is_not_gone_through_along_its_other_axes(tmp_path, monkeypatch):
+    from xr_backend.indexing.grid import Axis
+
+    xb.create_array(tmp_path / "a", shape=(0, 1000), chunks=(1, 1), dtype="i1")
+    cells, start = [], Axis.start
+    monkeypatch.setattr(Axis, "start", lambda axis, n: cells.append(n) or start(axis, n))
+    assert xb.verify(tmp_path / "a").ok
+    assert not cells

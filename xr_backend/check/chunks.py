@@ -129,6 +129,8 @@ def check_grid(array: StoredArray) -> list[Axis]:
 
 
 def regions(array: StoredArray) -> Iterator[Region]:
+    if not all(array.meta.shape):  # its other axes may be of any length
+        return iter(())
     axes = zip(check_grid(array), array.meta.shape, strict=True)
     edges = [[*map(axis.start, range(axis.count(length))), length] for axis, length in axes]
     return product(*([slice(*pair) for pair in pairwise(along)] for along in edges))
