@@ -13,6 +13,7 @@ from ..readers import OURS
 from ..row import Row
 from ..stores import Field, Store
 from .parts import series
+from .reads import load, time_mean
 
 PACKED = Field((96, 720, 1440), (24, 180, 360), None, packed=True)
 MAPS = Field((1460, 144, 288), (1, 144, 288), None)
@@ -45,21 +46,13 @@ def row(name: str, writer: Callable[[Path], None], job: Callable[[xr.Dataset], A
     return Row(Store(name, writer, ".files"), contenders, on_request=True)
 
 
-def load(ds: xr.Dataset) -> np.ndarray:
-    return ds.t2m.values
-
-
-def mean(ds: xr.Dataset) -> np.ndarray:
-    return ds.t2m.mean("time").values
-
-
 CLASSIC = partial(write, PLAIN, format="NETCDF3_64BIT", unlimited_dims=["time"])
 ROWS = {
     "netcdf-load": row("packed", partial(write, PACKED), load),
     "netcdf-series": row("packed", partial(write, PACKED), series),
-    "netcdf-files-mean": row("maps", partial(write, MAPS, files=4), mean),
+    "netcdf-files-mean": row("maps", partial(write, MAPS, files=4), time_mean),
     "netcdf-files-series": row("maps", partial(write, MAPS, files=4), series),
-    "netcdf-many-files": row("weeks", partial(write, MAPS, files=200), mean),
+    "netcdf-many-files": row("weeks", partial(write, MAPS, files=200), time_mean),
     "netcdf-small": row("small", partial(write, SMALL), load),
     "netcdf-plain-load": row("plain", partial(write, PLAIN), load),
     "netcdf-plain-series": row("plain", partial(write, PLAIN), series),

@@ -33,7 +33,7 @@ class ShardCheck(Decoder):
 
     def __init__(self, array: StoredArray, region: Region) -> None:
         self._array, self._region = array, region
-        self._cell = tuple(map(Axis.cell_of, array.meta.shards, [each.start for each in region]))
+        self._cell = self._cell_of(region)
         self._key = array.key(self._cell)
         self._any_present = False
         self._holes: list[Iterator[Region] | list[Region]] = []
@@ -74,9 +74,11 @@ class ShardCheck(Decoder):
                 error.key = self._key_of(region := self._place(chunk, 0))
                 self.damaged.append(finding_of(error, self._array.path, region))
 
+    def _cell_of(self, region: Region) -> tuple[int, ...]:
+        return tuple(map(Axis.cell_of, self._array.meta.shards, [each.start for each in region]))
+
     def _key_of(self, region: Region) -> str:
-        starts = [along.start for along in region]
-        return self._array.key(tuple(map(Axis.cell_of, self._array.meta.shards, starts)))
+        return self._array.key(self._cell_of(region))
 
     def _note(self, tile: Tile, holes: NDArray[np.bool_] | None) -> None:
         if holes is None:

@@ -49,7 +49,7 @@ def what_else(start: memoryview) -> str:
         )
     if not start:
         return "It is empty. Download or copy it again."
-    if HDF5.startswith(start[:8]) or bytes(start[:4]) in (b"C", b"CD", b"CDF"):
+    if any(magic.startswith(start[:8]) for magic in (HDF5, *CLASSIC)):
         return "It is cut off after its first bytes. Download or copy it again."
     known = (text for magic, text in _OTHERS.items() if start[: len(magic)] == magic)
     return next(known, f"It starts with {bytes(start[:24])!r}. Check the path.")

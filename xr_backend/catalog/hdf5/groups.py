@@ -100,10 +100,9 @@ class _Reading:
     def _meta(self, member: Member, known: list[h5t.TypeID]) -> FileMeta | XrBackendError:
         try:
             stored, type = member.dataset.id.get_type(), self._types[member]
-            return Variable(self._file, member, type, self._options).meta(
-                self.dimensions.of_variable[member],
-                attributes.visible(member.dataset, known),
-                types.reported(stored, type, self._name_of(stored)),
-            )
+            dims = self.dimensions.of_variable[member]
+            attrs = attributes.visible(member.dataset, known)
+            variable = Variable(self._file, member, type, dims, attrs, self._options)
+            return variable.meta(types.reported(stored, type, self._name_of(stored)))
         except FAILURES as error:
             return translated(error)

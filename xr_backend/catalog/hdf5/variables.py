@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,41 +22,47 @@ from xr_backend.catalog.netcdf.file import File
 from xr_backend.catalog.netcdf.metadata import FileMeta, plain_chain
 from xr_backend.catalog.netcdf.strided import Strided, stretches
 from xr_backend.codecs import dtypes
-from xr_backend.codecs.base import BytesCodec, Shape, Size
+from xr_backend.codecs.base import BytesCodec, Size
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.strings import VLen
 from xr_backend.runtime.options import Limits, Options
 
 
 class Variable:
-    def __init__(self, file: File, member: Member, type: Type, options: Options) -> None:
+    def __init__(
+        self,
+        file: File,
+        member: Member,
+        type: Type,
+        dims: Sequence[Dimension],
+        attrs: dict[str, Any],
+        options: Options,
+    ) -> None:
         self._file, self._member, self._type, self._options = file, member, type, options
-        self._dataset = member.dataset
+        self._dataset, self._dims, self._attrs = member.dataset, dims, attrs
+        self._shape = tuple(dim.length for dim in dims)
         self._properties: h5p.PropDCID = member.dataset.id.get_create_plist()
         self._kind = self._properties.get_layout()
         self._chunk = self._properties.get_chunk() if self._kind == h5d.CHUNKED else None
         self._filters = filters.filters_of(self._properties)
 
-    def meta(self, dims: Sequence[Dimension], attrs: dict[str, Any], dtype: Any) -> FileMeta:
+    def meta(self, dtype: Any) -> FileMeta:
         """`dtype` is that to report."""
-        limits, shape = self._options.limits, tuple(dim.length for dim in dims)
+        limits, shape, attrs = self._options.limits, self._shape, self._attrs
         limits.check("codecs", len(self._filters), "The number of filters")
         if (is_external := self._is_external()) and not self._options.external_files:
             raise not_followed("Its values are kept in other files or datasets")
-        fill = self._padding(attrs)
         layout: Chunked | Strided | Delegated
-        if not is_external and (own := self._own_layout(shape, fill)):
-            layout, fill, codecs = own
-            chain = plain_chain(self._type.dtype, limits, *codecs)
+        if not is_external and (own := self._own_layout()):
+            layout, codecs = own
+            fill, chain = self._fill, plain_chain(self._type.dtype, limits, *codecs)
         else:
             chunk = self._chunk or stretches(shape, self._type.dtype.itemsize)
             text = str(attrs.get("_Encoding", "utf-8")) if self._type.item is str else None
-            extent, has_table = self._dataset.shape, False
-            if not is_external and fill.dtype.kind in "iufc":
-                unwritten = self._fill()
-                if has_table := self._has_table(shape, unwritten, fill):
-                    fill = unwritten
-            layout = Delegated(self._member.link, chunk, extent, is_external, has_table, text)
+            has_table = not is_external and self._type.dtype.kind in "iufc" and self._has_table
+            link, extent = self._member.link, self._dataset.shape
+            layout = Delegated(link, chunk, extent, is_external, has_table, text)
+            fill = self._fill if has_table else self._padding
             chain = _uncompressed(self._type, limits)
         storage = {"dtype": dtype, **filters.reported(self._filters)}
         return FileMeta.of(
@@ -63,11 +70,10 @@ class Variable:
             layout.chunk,
             fill,
             chain,
-            dims=tuple(dim.name for dim in dims),
+            dims=tuple(dim.name for dim in self._dims),
             attrs=attrs,
             file=self._file,
             layout=layout,
-            is_chunked=self._chunk is not None,
             storage=storage | {"contiguous": self._chunk is None, "chunksizes": self._chunk},
         )
 
@@ -75,42 +81,40 @@ class Variable:
         elsewhere = self._kind == h5d.VIRTUAL or self._properties.get_external_count()
         return bool(elsewhere or self._member.is_linked)
 
-    def _own_layout(
-        self, shape: Shape, padding: NDArray[Any]
-    ) -> tuple[Chunked | Strided, NDArray[Any], list[BytesCodec]] | None:
-        """With the value of what was never written, and the codecs. None to leave it to HDF5."""
+    def _own_layout(self) -> tuple[Chunked | Strided, list[BytesCodec]] | None:
+        """With its codecs. None to leave it to HDF5."""
         codecs = list(filter(None, map(filters.Filter.codec, self._filters)))
         if not self._type.is_plain or len(codecs) < len(self._filters):
             return None
-        fill, extent = self._fill(), self._dataset.shape
-        if self._kind == h5d.CONTIGUOUS and extent == shape:
+        extent = self._dataset.shape
+        if self._kind == h5d.CONTIGUOUS and extent == self._shape:
             start = self._dataset.id.get_offset() if self._dataset.id.get_storage_size() else None
+            # HDF5 adds the base only in a file that it opened by its path.
             if start is not None and not self._options.external_files:
-                start += (
-                    self._file.base
-                )  # which HDF5 adds only to a file that it opened by its path
-            return Strided.of(self._file, start, shape, fill.itemsize), fill, []
-        if self._chunk is None or not self._has_table(shape, fill, padding):
+                start += self._file.base
+            return Strided.of(self._file, start, extent, self._type.dtype.itemsize), []
+        if self._chunk is None or not self._has_table:
             return None
         # A writer can have edge chunks stored unfiltered, which h5py does not tell. Every codec
         # then fails, as it should, except a shuffle alone.
         unseen = codecs and all(each.encoded_size(Size(1)) == Size(1) for each in codecs)
         if unseen and np.mod(extent, self._chunk).any():
             return None
-        return Chunked(self._member.link, self._chunk, extent), fill, codecs
+        return Chunked(self._member.link, self._chunk, extent), codecs
 
-    def _has_table(self, shape: Shape, fill: NDArray[Any], padding: NDArray[Any]) -> bool:
+    @cached_property
+    def _has_table(self) -> bool:
         """Whether HDF5 can list the chunks, and all that it does not list has one value."""
-        is_short = self._dataset.shape != shape
-        if self._chunk is None or (is_short and fill.tobytes() != padding.tobytes()):
+        shape, dataset = self._shape, self._dataset
+        is_short = dataset.shape != shape
+        if self._chunk is None or (is_short and self._fill.tobytes() != self._padding.tobytes()):
             return False
         cells = math.prod(-(-length // n) for length, n in zip(shape, self._chunk, strict=True))
-        return cells < 2**62 and has_true_table(
-            self._file, self._member.link, self._dataset.maxshape
-        )
+        return cells < 2**62 and has_true_table(self._file, self._member.link, dataset.maxshape)
 
+    @cached_property
     def _fill(self) -> NDArray[Any]:
-        """HDF5's, for a type of fixed size."""
+        """HDF5's value for what was never written, for a type of fixed size."""
         fill = np.zeros((), dtypes.native(self._type.dtype))
         if self._has_fill():
             fill[...] = self._dataset.fillvalue
@@ -119,18 +123,18 @@ class Variable:
     def _has_fill(self) -> bool:
         return bool(self._properties.fill_value_defined() == h5d.FILL_VALUE_USER_DEFINED)
 
-    def _padding(self, attrs: dict[str, Any]) -> NDArray[Any]:
+    @cached_property
+    def _padding(self) -> NDArray[Any]:
         """What NetCDF gives for records that only other variables have."""
         dtype, item = dtypes.native(self._type.dtype), self._type.item
-        padding = np.zeros((), dtype)
-        if item is not None:
-            given = attrs.get("_FillValue")
-            padding[()] = (
-                (given if isinstance(given, str) else "") if item is str else np.empty(0, item)
-            )
+        padding, given = np.zeros((), dtype), self._attrs.get("_FillValue")
+        if item is str:
+            padding[()] = given if isinstance(given, str) else ""
+        elif item is not None:
+            padding[()] = np.empty(0, item)
         elif self._has_fill() and dtype.kind != "V":
-            padding = self._fill()
-        elif isinstance(given := attrs.get("_FillValue"), np.generic) and given.dtype == dtype:
+            padding = self._fill
+        elif isinstance(given, np.generic) and given.dtype == dtype:
             padding[...] = given
         elif dtype.str[1:] in default_fillvals:
             padding[...] = default_fillvals[dtype.str[1:]]

@@ -88,7 +88,6 @@ def _meta(file: File, variable: _Variable, count: int, record: int, limits: Limi
         attrs=variable.attrs,
         file=file,
         layout=layout,
-        is_chunked=False,
         storage={"dtype": chain.dtype},
     )
 

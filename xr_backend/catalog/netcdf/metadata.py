@@ -13,6 +13,7 @@ from xr_backend.catalog.index import ChunkIndex
 from xr_backend.catalog.metadata import ArrayMeta, check_chunk_size, check_item_size
 from xr_backend.catalog.netcdf.file import File
 from xr_backend.catalog.stored import StoredArray
+from xr_backend.codecs import dtypes
 from xr_backend.codecs.base import BytesCodec, Shape
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.plain import Plain
@@ -34,7 +35,6 @@ class Layout(ABC):
 class FileMeta(ArrayMeta):
     file: File
     layout: Layout
-    is_chunked: bool  # if not, the chunks are ranges of our own choosing
     storage: dict[str, Any]  # as netCDF4 reports it, for xarray's `.encoding`
 
     in_one_object = True
@@ -50,11 +50,16 @@ class FileMeta(ArrayMeta):
         return cls(shape, fill, True, grid, grid, None, chain, (), ".", **rest)
 
     @property
+    def is_chunked(self) -> bool:
+        """If not, the chunks are ranges of our own choosing."""
+        return self.storage.get("chunksizes") is not None
+
+    @property
     def blocks(self) -> tuple[Axis, ...]:
         whole = (Axis.regular(max(1, length)) for length in self.shape)
         return self.chunks if self.is_chunked else tuple(whole)
 
 
 def plain_chain(stored: np.dtype, limits: Limits, *compressors: BytesCodec) -> Chain:
-    dtype = np.dtype(stored.str[1:]) if stored.kind in "iufcS" else stored
+    dtype = dtypes.native(stored)
     return Chain(dtype, (), Plain(dtype, stored), compressors, limits)
