@@ -24,10 +24,10 @@ PYTEST = ["-m", "pytest", "-q", "-o", "addopts=", "-o", "markers=gpu", "--captur
 # A buffer that claims to be longer than its memory, which the sanitizer must notice.
 CANARY = """
 import ctypes, numpy as np
-from xr_backend.kernels.native import Codec, Format, Placing, Rule
+from xr_backend.kernels.native import Codec, Codecs, Format, Placing, Rule
 memory, every = np.zeros(5000, "u1"), range(2504)
 longer = (ctypes.c_char * 5008).from_address(memory.ctypes.data)
-format = Format(Codec.RAW, False, 0, bytes(2), (2504,), (1,))
+format = Format(Codecs(Codec.RAW), bytes(2), (2504,), (1,))
 placing = Placing(format, Rule(), [((0,), 1, (every,), every)], np.zeros(5008, "u2")[::2])
 placing.from_buffers([longer], np.array([[0], [0], [5008]]))
 """

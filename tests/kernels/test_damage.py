@@ -20,7 +20,7 @@ from tests.kernels import fuzzing
 from xr_backend.cli.bench import page_cache
 from xr_backend.errors import CorruptDataError, StoreError, XrBackendError
 from xr_backend.kernels import native
-from xr_backend.kernels.native import Codec, Format, Placing, Rule
+from xr_backend.kernels.native import Codec, Codecs, Format, Placing, Rule
 
 SEEDS = list(fuzzing.seeds())
 WORDS = [0, 1, 3, 16, 20, 127, 128, 511, 3199, 3200, 3201, 2**31 - 1, 2**31, 2**32 - 1]
@@ -125,7 +125,7 @@ def test_a_shard_that_is_written_into_while_the_kernel_reads_it(tmp_path, monkey
 def test_a_plan_that_leads_out_of_bounds_is_refused(inside, target, place):
     memory = np.zeros(6, "u1")
     placing = Placing(
-        Format(Codec.RAW, False, 0, b"\0", (8,), (1,)),
+        Format(Codecs(Codec.RAW), b"\0", (8,), (1,)),
         Rule(),
         [((0,), 1, (inside,), target)],
         memory[1:5],
@@ -136,7 +136,7 @@ def test_a_plan_that_leads_out_of_bounds_is_refused(inside, target, place):
 
 def test_a_part_that_lacks_a_wanted_block_is_refused():
     block, every = np.zeros(6, "u1"), range(6)
-    format = Format(Codec.RAW, False, 0, b"\0", (8,), (1,))
+    format = Format(Codecs(Codec.RAW), b"\0", (8,), (1,))
     placing = Placing(format, Rule(), [((0,), 1, (every,), every)], block)
     assert placing.from_part(b"", [0, 3], [b"ab", b"def"]) is None
     assert placing.from_part(b"", [0], [b"ab"]) is None

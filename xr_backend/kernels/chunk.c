@@ -7,27 +7,27 @@
 
 #include "kernels.h"
 
-enum { HEADER = 16, SHUFFLED = 0x01, UNCOMPRESSED = 0x02, BIT_SHUFFLED = 0x04, RESERVED = 0x08 };
+enum { SHUFFLED = 0x01, UNCOMPRESSED = 0x02, BIT_SHUFFLED = 0x04, RESERVED = 0x08 };
 enum { UNSPLIT = 0x10, LARGEST_BLOSC_BLOCK = (INT_MAX - 4 * 255) / 3 };
 
 static bool open_blosc(Chunk *chunk, Size size) {
     Bytes *frame = &chunk->stored.bytes;
-    if (frame->size < HEADER) return false;
+    if (frame->size < BLOSC_HEADER) return false;
     const uint8_t *header = frame->at;
     int version = header[0], codec_version = header[1], flags = header[2];
     Size typesize = header[3], declared = number(header + 4, 4);
     Size blocksize = number(header + 8, 4), stored = number(header + 12, 4);
     if (version != 2 || flags & RESERVED || declared != size || !typesize) return false;
     if (!blocksize || blocksize > LEAST(size, LARGEST_BLOSC_BLOCK)) return false;
-    if (stored > INT_MAX || size > INT_MAX - HEADER) return false;
+    if (stored > INT_MAX || size > INT_MAX - BLOSC_HEADER) return false;
     if (!chunk->stored.blocks) {
-        if (stored < HEADER || stored > frame->size) return false;
+        if (stored < BLOSC_HEADER || stored > frame->size) return false;
         frame->size = stored;
     }
     if (flags & UNCOMPRESSED) {
-        *frame = after(*frame, HEADER);
+        *frame = after(*frame, BLOSC_HEADER);
         chunk->codec = RAW;
-        return stored == HEADER + size;
+        return stored == BLOSC_HEADER + size;
     }
 
     static const Codec codecs[8] = {BLOSCLZ, LZ4, RAW, ZLIB, ZSTD, RAW, RAW, RAW};
@@ -40,14 +40,15 @@ static bool open_blosc(Chunk *chunk, Size size) {
     chunk->shuffles_bits = flags & BIT_SHUFFLED && !chunk->shuffles_bytes;
     Size count = (size - 1) / blocksize + 1;
     if (!chunk->stored.blocks) chunk->block_count = count;
-    return chunk->codec != RAW && codec_version == 1 && count <= (stored - HEADER) / 4 &&
+    return chunk->codec != RAW && codec_version == 1 && count <= (stored - BLOSC_HEADER) / 4 &&
            !(chunk->split && blocksize % typesize);
 }
 
 bool chunk_open(Chunk *chunk, Stored stored) {
     const Format *format = chunk->format;
     Size size = format->items * format->itemsize;
-    if (format->checksum && (stored.blocks || !strip_checksum(&stored.bytes))) return false;
+    if (format->checksum && (stored.blocks || !strip_checksum(format->checksum, &stored.bytes)))
+        return false;
     chunk->stored = stored;
     chunk->codec = format->codec;
     chunk->framed = chunk->split = chunk->shuffles_bits = chunk->shuffled = false;
@@ -61,14 +62,14 @@ bool chunk_open(Chunk *chunk, Stored stored) {
 }
 
 /* The next block and its decoded size. Its stored bytes may run on past its end. */
-static bool next_block(Chunk *chunk, Block *block, Size *size) {
+bool next_block(Chunk *chunk, Block *block, Size *size) {
     Size n = chunk->next_block++, total = chunk->format->items * chunk->format->itemsize;
     Bytes frame = chunk->stored.bytes;
     if (n >= chunk->block_count) return false;
     if (chunk->stored.blocks) {
         *block = chunk->stored.blocks[n];
     } else if (chunk->framed) {
-        Size offset = number(frame.at + HEADER + 4 * n, 4);
+        Size offset = number(frame.at + BLOSC_HEADER + 4 * n, 4);
         if (offset > frame.size) return false;
         *block = (Block){n * chunk->blocksize, after(frame, offset)};
     } else {
@@ -80,16 +81,33 @@ static bool next_block(Chunk *chunk, Block *block, Size *size) {
     return true;
 }
 
+Size stream_count(const Chunk *chunk, Size block_size) {
+    return chunk->split && block_size == chunk->blocksize ? chunk->typesize : 1;
+}
+
+/* Blosc leaves a block as it is unless its items fill whole bytes of each plane. */
+bool has_bit_planes(const Chunk *chunk, Size block_size) {
+    Size items = block_size / chunk->typesize;
+    return chunk->shuffles_bits && items && items % 8 == 0;
+}
+
+/* Takes a stream off the front of a block's stored bytes. */
+bool next_stream(const Chunk *chunk, Bytes *block, Bytes *stream) {
+    *stream = *block;
+    if (chunk->framed) {
+        if (block->size < 4 || number(block->at, 4) > block->size - 4) return false;
+        *stream = (Bytes){block->at + 4, number(block->at, 4)};
+    }
+    *block = after(*block, 4 * chunk->framed + stream->size);
+    return true;
+}
+
 /* Decodes a block's streams into `room`. One that is stored as it is may stay where it is. */
 static bool decode_streams(Chunk *chunk, Bytes in, Size count, Size size, uint8_t *room,
                            bool may_stay) {
     for (Size n = 0; n < count; n++, room += size) {
-        Bytes stream = in;
-        if (chunk->framed) {
-            if (in.size < 4 || number(in.at, 4) > in.size - 4) return false;
-            stream = (Bytes){in.at + 4, number(in.at, 4)};
-            in = after(in, 4 + stream.size);
-        }
+        Bytes stream;
+        if (!next_stream(chunk, &in, &stream)) return false;
         bool as_it_is = (chunk->framed || chunk->codec == RAW) && stream.size == size;
         chunk->planes[n] = as_it_is && may_stay ? stream.at : room;
         if (!as_it_is && !decompress(chunk->workspace, chunk->codec, stream, room, size))
@@ -112,8 +130,8 @@ static bool undo_bit_shuffle(Chunk *chunk, Size items) {
 /* Decodes a block into `out` or, if that is NULL, into the window, where it may stay shuffled. */
 static bool decode_block(Chunk *chunk, Bytes in, Size size, uint8_t *out) {
     Size typesize = chunk->typesize, items = size / typesize, rest = size % typesize;
-    Size streams = chunk->split && size == chunk->blocksize ? typesize : 1;
-    bool bits = chunk->shuffles_bits && items && items % 8 == 0;
+    Size streams = stream_count(chunk, size);
+    bool bits = has_bit_planes(chunk, size);
     bool shuffled = bits || chunk->shuffles_bytes;
     chunk->shuffled = false;
     if (out && !shuffled) return decode_streams(chunk, in, streams, size / streams, out, false);

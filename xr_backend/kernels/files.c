@@ -14,6 +14,10 @@ void place_files(Walk *walk, Files files, Tally *tally) {
     (void)walk, (void)files, (void)tally;
 }
 
+void read_files(Files files, uint8_t *room, Size room_size, uint8_t *spans, Tally *tally) {
+    (void)files, (void)room, (void)room_size, (void)spans, (void)tally;
+}
+
 #else
 
 #include <errno.h>
@@ -101,33 +105,47 @@ bool place_shard(Walk *walk, Shard shard, Tally *tally) {
     return true;
 }
 
-/* All of a regular file that nobody writes to meanwhile. */
-static bool read_file(int file, const Files *files, Bytes *content) {
+/* All of a regular file that nobody writes to meanwhile: into `room`, or else the workspace. */
+static bool read_file(const char *path, const Files *files, uint8_t *room, Bytes *content) {
+    int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); /* or a FIFO would wait */
+    if (file < 0) return false;
     struct stat before, later;
-    if (fstat(file, &before) || !S_ISREG(before.st_mode) || before.st_size > files->largest)
-        return false;
-    uint8_t *buffer = reserve(files->workspace, FETCHED, before.st_size);
-    *content = (Bytes){buffer, before.st_size};
-    return buffer && fill(file, buffer, 0, before.st_size) && !fstat(file, &later) &&
-           later.st_size == before.st_size && later.st_mtim.tv_sec == before.st_mtim.tv_sec &&
-           later.st_mtim.tv_nsec == before.st_mtim.tv_nsec;
+    bool read = !fstat(file, &before) && S_ISREG(before.st_mode) &&
+                before.st_size <= files->largest &&
+                (room || (room = reserve(files->workspace, FETCHED, before.st_size))) &&
+                fill(file, room, 0, before.st_size) && !fstat(file, &later) &&
+                later.st_size == before.st_size && later.st_mtim.tv_sec == before.st_mtim.tv_sec &&
+                later.st_mtim.tv_nsec == before.st_mtim.tv_nsec;
+    if (read) *content = (Bytes){room, before.st_size};
+    close(file);
+    return read;
 }
 
-/* It passes over a file that is not there, and stops at any other trouble. */
+/* It passes over a file that it cannot read, and stops at a chunk that it cannot place. */
 void place_files(Walk *walk, Files files, Tally *tally) {
     const char *path = files.paths;
     for (Size n = 0; n < files.count; n++, path += strlen(path) + 1) {
-        int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC); /* or a FIFO would wait */
-        if (file < 0 && errno == ENOENT) continue;
         Stored stored = {0};
-        bool read = file >= 0 && read_file(file, &files, &stored.bytes);
-        if (file >= 0) close(file);
-        if (!read) return;
+        if (!read_file(path, &files, NULL, &stored.bytes)) continue;
         tally->requests++;
         tally->bytes += stored.bytes.size;
         if (!place_chunk(walk, n, stored)) return;
         files.placed[n] = true;
         tally->chunks++;
+    }
+}
+
+/* One after another into `room`. Each that is read gets its start and stop there in `spans`. */
+void read_files(Files files, uint8_t *room, Size room_size, uint8_t *spans, Tally *tally) {
+    const char *path = files.paths;
+    for (Size n = 0; n < files.count; n++, path += strlen(path) + 1) {
+        Bytes content;
+        files.largest = LEAST(files.largest, room_size - tally->bytes);
+        if (!read_file(path, &files, room + tally->bytes, &content)) continue;
+        Size span[] = {tally->bytes, tally->bytes + content.size};
+        memcpy(spans + n * (Size)sizeof span, span, sizeof span);
+        tally->requests++;
+        tally->bytes = span[1];
     }
 }
 

@@ -106,19 +106,25 @@ void unpack(uint8_t *to, const uint8_t *from, Size count, const Rule *rule);
 
 /* ---- streams.c: one compressed stream, through its library */
 
-/* Those up to BLOSC can be a chunk's codec, and the others lie within Blosc's blocks. */
-typedef enum { RAW, ZSTD, SIZED_LZ4, ZLIB_OR_GZIP, BLOSC, BLOSCLZ, LZ4, ZLIB } Codec;
+/* Those up to BLOSC can be a chunk's codec, and the others lie within those. */
+typedef enum { RAW, ZSTD, SIZED_LZ4, ZLIB_OR_GZIP, BLOSC, BLOSCLZ, LZ4, ZLIB, GZIP } Codec;
 
+bool unwrap(Codec *codec, Bytes *in, Size size);
 bool decompress(Workspace *workspace, Codec codec, Bytes in, uint8_t *out, Size size);
-bool strip_checksum(Bytes *bytes);
+
+/* ---- checksums.c */
+
+typedef enum { UNCHECKED, CRC32C, FLETCHER32 } Checksum;
+
+bool strip_checksum(Checksum kind, Bytes *bytes);
 
 /* ---- chunk.c: from stored bytes to a window on the raw values */
 
 /* How an array's chunks are stored. */
 typedef struct {
     Codec codec;
-    bool checksum;  /* CRC32C, at the end */
-    Size shuffled;  /* the item size of a byte shuffle before the codec, or 0 */
+    Checksum checksum; /* at the end */
+    Size shuffled;     /* the item size of a byte shuffle before the codec, or 0 */
     Size itemsize, items;
     const uint8_t *fill;
 } Format;
@@ -152,10 +158,33 @@ typedef struct {
     const uint8_t *planes[MOST_PLANES];
 } Chunk;
 
+enum { BLOSC_HEADER = 16 };
+
 bool chunk_open(Chunk *chunk, Stored stored);
+bool next_block(Chunk *chunk, Block *block, Size *size);
+Size stream_count(const Chunk *chunk, Size block_size);
+bool has_bit_planes(const Chunk *chunk, Size block_size);
+bool next_stream(const Chunk *chunk, Bytes *block, Bytes *stream);
 bool chunk_seek(Chunk *chunk, Size item);
 bool chunk_decode_into(Chunk *chunk, uint8_t *out);
 bool chunk_finish(Chunk *chunk);
+
+/* ---- staging.c: from stored bytes to the streams that a GPU decodes */
+
+typedef struct {
+    Size *at, width, count, capacity; /* the last two are numbers of rows */
+} Table;
+
+/* The tables are those of `Streams` in read/cuda/streams.py. */
+typedef struct {
+    Format format;
+    Size input_alignment, output_alignment;
+    uint8_t *room;
+    Size room_size, used;
+    Table streams, blocks;
+} Staging;
+
+bool stage_chunk(Staging *job, Bytes stored, Size target);
 
 /* ---- place.c: from each chunk's window to the block */
 
@@ -215,6 +244,7 @@ typedef struct {
 
 bool place_shard(Walk *walk, Shard shard, Tally *tally);
 void place_files(Walk *walk, Files files, Tally *tally);
+void read_files(Files files, uint8_t *room, Size room_size, uint8_t *spans, Tally *tally);
 
 /* ---- totals.c: the arithmetic of a fold */
 

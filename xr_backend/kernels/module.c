@@ -12,7 +12,7 @@ bool refuse(const char *reason) {
     return false;
 }
 
-static void *allocate(Size count, size_t size) {
+void *allocate(Size count, size_t size) {
     void *memory = PyMem_Calloc((size_t)count, size);
     return memory ? memory : PyErr_NoMemory();
 }
@@ -24,7 +24,7 @@ Py_buffer *borrow(Call *call, PyObject *object, int flags) {
     return view;
 }
 
-static Bytes content(PyObject *bytes) {
+Bytes content(PyObject *bytes) {
     return (Bytes){(const uint8_t *)PyBytes_AsString(bytes), PyBytes_Size(bytes)};
 }
 
@@ -134,20 +134,26 @@ bool read_rule(Rule *rule, PyObject *given, Size itemsize, Size result_size) {
     return !PyErr_Occurred();
 }
 
+bool read_codecs(Format *format, PyObject *given) {
+    int codec, checksum;
+    if (!PyArg_ParseTuple(given, "iin", &codec, &checksum, &format->shuffled)) return false;
+    format->codec = (Codec)codec;
+    format->checksum = (Checksum)checksum;
+    bool known = codec >= RAW && codec <= BLOSC && checksum >= UNCHECKED && checksum <= FLETCHER32;
+    return (known && format->shuffled >= 0 && format->shuffled <= MOST_PLANES) ||
+           refuse("There is no kernel for these codecs.");
+}
+
 /* Reads the tuple that each function takes first. It may then borrow `more` buffers. */
 static bool begin(Call *call, PyObject *tile, Size more) {
     Format *format = &call->tile.format;
-    PyObject *capsule, *fill, *shape, *strides, *rule, *runs, *block;
-    int codec, checksum;
+    PyObject *capsule, *codecs, *fill, *shape, *strides, *rule, *runs, *block;
     call->tile.chunk_count = 1;
-    if (!PyArg_ParseTuple(tile, "O(ipnSO!O!)O!O!O", &capsule, &codec, &checksum, &format->shuffled,
-                          &fill, &PyTuple_Type, &shape, &PyTuple_Type, &strides, &PyTuple_Type,
-                          &rule, &PyList_Type, &runs, &block))
+    if (!PyArg_ParseTuple(tile, "O(O!SO!O!)O!O!O", &capsule, &PyTuple_Type, &codecs, &fill,
+                          &PyTuple_Type, &shape, &PyTuple_Type, &strides, &PyTuple_Type, &rule,
+                          &PyList_Type, &runs, &block) ||
+        !read_codecs(format, codecs))
         return false;
-    if (codec < RAW || codec > BLOSC || format->shuffled < 0 || format->shuffled > MOST_PLANES)
-        return refuse("There is no kernel for these codecs.");
-    format->codec = (Codec)codec;
-    format->checksum = checksum;
     format->fill = content(fill).at;
     format->itemsize = content(fill).size;
     /* The block, and for each axis the positions in the chunks and at most one list of targets */
@@ -158,11 +164,15 @@ static bool begin(Call *call, PyObject *tile, Size more) {
            read_rule(&call->tile.rule, rule, format->itemsize, call->tile.result_size);
 }
 
+void give_back(Call *call) {
+    while (call->borrowed_count) PyBuffer_Release(call->borrowed + --call->borrowed_count);
+    PyMem_Free(call->borrowed);
+}
+
 /* Gives `outcome` and the tally, unless an error is set. */
 static PyObject *end(Call *call, PyObject *outcome) {
     if (call->workspace) trim(call->workspace, KEPT_BYTES);
-    while (call->borrowed_count) PyBuffer_Release(call->borrowed + --call->borrowed_count);
-    PyMem_Free(call->borrowed);
+    give_back(call);
     PyMem_Free(call->entries);
     Tally tally = call->tally;
     if (PyErr_Occurred()) return NULL;
@@ -176,13 +186,20 @@ static const Py_buffer *borrow_all(Call *call, PyObject *buffers) {
     return first;
 }
 
+/* Of any length, if the call has no tile. */
 static const Py_buffer *borrow_table(Call *call, PyObject *table, Size rows) {
     const Py_buffer *view = borrow(call, table, PyBUF_STRIDES);
     if (view && view->ndim == 2 && view->itemsize == sizeof(Size) && view->shape[0] == rows &&
-        view->shape[1] == call->tile.chunk_count)
+        (!call->tile.chunk_count || view->shape[1] == call->tile.chunk_count))
         return view;
     refuse("A table must be of int64, with a column for each chunk.");
     return NULL;
+}
+
+bool borrow_chunks(Call *call, PyObject *buffers, PyObject *places, Fetched *chunks) {
+    chunks->buffer_count = PyList_Size(buffers);
+    return (chunks->buffers = borrow_all(call, buffers)) != NULL &&
+           (chunks->places = borrow_table(call, places, 3)) != NULL;
 }
 
 Size entry(const Py_buffer *table, Size row, Size column) {
@@ -196,17 +213,25 @@ static Bytes bytes_of(const Py_buffer *view) {
     return (Bytes){view->len ? view->buf : (const void *)"", view->len};
 }
 
-static bool place_each(Call *call, const Py_buffer *buffers, Size count, const Py_buffer *places) {
+/* False if its place leads out of the buffers. */
+bool find_chunk(const Fetched *chunks, Size number, Bytes *stored) {
+    const Py_buffer *places = chunks->places;
+    Size n = entry(places, 0, number), start = entry(places, 1, number);
+    Size stop = entry(places, 2, number);
+    *stored = (Bytes){0};
+    if (n < 0) return true;
+    if (n >= chunks->buffer_count || start < 0 || start > stop || stop > chunks->buffers[n].len)
+        return false;
+    *stored = (Bytes){bytes_of(chunks->buffers + n).at + start, stop - start};
+    return true;
+}
+
+static bool place_each(Call *call, const Fetched *chunks) {
     Walk *walk = plan_walk(&call->tile, call->workspace);
     for (Size n = 0; walk && n < call->tile.chunk_count; n++) {
-        Size buffer = entry(places, 0, n), start = entry(places, 1, n), stop = entry(places, 2, n);
         Stored stored = {0};
-        if (buffer >= 0) {
-            if (buffer >= count || start < 0 || start > stop || stop > buffers[buffer].len)
-                return false;
-            stored.bytes = (Bytes){bytes_of(buffers + buffer).at + start, stop - start};
-            call->tally.chunks++;
-        }
+        if (!find_chunk(chunks, n, &stored.bytes)) return false;
+        call->tally.chunks += stored.bytes.at != NULL;
         if (!place_chunk(walk, n, stored)) return false;
     }
     return walk != NULL;
@@ -216,16 +241,14 @@ static PyObject *from_buffers(PyObject *module, PyObject *arguments) {
     (void)module;
     Call call = {0};
     PyObject *tile, *buffers, *places;
-    const Py_buffer *views, *table;
+    Fetched chunks;
     bool placed = false;
     if (PyArg_ParseTuple(arguments, "O!O!O", &PyTuple_Type, &tile, &PyList_Type, &buffers,
                          &places) &&
         begin(&call, tile, PyList_Size(buffers) + 1) &&
-        (views = borrow_all(&call, buffers)) != NULL &&
-        (table = borrow_table(&call, places, 3)) != NULL) {
-        Size count = PyList_Size(buffers);
+        borrow_chunks(&call, buffers, places, &chunks)) {
         Py_BEGIN_ALLOW_THREADS
-        placed = place_each(&call, views, count, table);
+        placed = place_each(&call, &chunks);
         Py_END_ALLOW_THREADS
     }
     return end(&call, placed ? Py_True : Py_False);
@@ -279,6 +302,12 @@ static PyObject *from_shard(PyObject *module, PyObject *arguments) {
     return end(&call, placed ? Py_True : Py_False);
 }
 
+/* Each path ends with a null byte. */
+void name_files(Files *files, Bytes paths) {
+    files->paths = (const char *)paths.at;
+    for (Size n = 0; n < paths.size; n++) files->count += !paths.at[n];
+}
+
 static PyObject *from_files(PyObject *module, PyObject *arguments) {
     (void)module;
     Call call = {0};
@@ -288,12 +317,11 @@ static PyObject *from_files(PyObject *module, PyObject *arguments) {
     if (PyArg_ParseTuple(arguments, "O!SnO", &PyTuple_Type, &tile, &paths, &files.largest,
                          &placed) &&
         begin(&call, tile, 1) && (flags = borrow(&call, placed, PyBUF_WRITABLE)) != NULL) {
-        Size length = PyBytes_Size(paths);
-        files.paths = PyBytes_AsString(paths);
+        Bytes names = content(paths);
         Py_BEGIN_ALLOW_THREADS
         files.workspace = call.workspace;
         files.placed = flags->buf;
-        for (Size n = 0; n < length; n++) files.count += !files.paths[n];
+        name_files(&files, names);
         Walk *walk = plan_walk(&call.tile, call.workspace);
         if (walk && files.count == call.tile.chunk_count && files.count == flags->len)
             place_files(walk, files, &call.tally);
@@ -330,6 +358,8 @@ static PyMethodDef functions[] = {
     {"from_shard", from_shard, METH_VARARGS, NULL},
     {"from_files", from_files, METH_VARARGS, NULL},
     {"fold", call_fold, METH_VARARGS, NULL},
+    {"stage", call_stage, METH_VARARGS, NULL},
+    {"read_files", call_read_files, METH_VARARGS, NULL},
     {NULL, NULL, 0, NULL},
 };
 

@@ -13,22 +13,32 @@ from xr_backend.runtime import tally
 from xr_backend.runtime.options import Options
 
 MOST_AXES, MOST_MISSING, MOST_PLANES = 32, 8, 255
+CHECKSUMS = None, "crc32c", "fletcher32"
 
 
 class Codec(IntEnum):
+    """Those up to `BLOSC` can be a chunk's, and the others lie within those."""
+
     RAW = 0
     ZSTD = 1
     SIZED_LZ4 = 2
     ZLIB_OR_GZIP = 3
     BLOSC = 4
+    LZ4 = 6
+    ZLIB = 7
+    GZIP = 8
+
+
+class Codecs(NamedTuple):
+    codec: Codec
+    checksum: int = 0  # at the end: its place in `CHECKSUMS`
+    shuffled: int = 0  # the item size of a byte shuffle before the codec, or 0
 
 
 class Format(NamedTuple):
     """How chunks are stored."""
 
-    codec: Codec
-    checksum: bool  # CRC32C, at the end
-    shuffled: int  # the item size of a byte shuffle before the codec, or 0
+    codecs: Codecs
     fill: bytes  # one item, as it would be stored
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in items
@@ -86,6 +96,20 @@ def fold(kind: tuple[Any, ...], rule: Rule, *arrays: Any) -> None:
     """Add to totals. The arrays are the values, the weights or None, the totals, the table of
     terms, and their cells or None, as `reduce.fold.Terms` describes them. The rule must unpack."""
     _module().fold(kind, rule, *arrays)
+
+
+def stage(
+    codecs: Codecs, size: int, stride: int, alignments: tuple[int, int], *chunks: Any, room: Any
+) -> tuple[bytes, bytes] | None:
+    """Copy the streams of chunks, given as for `Placing.from_buffers`, into `room`. Gives the two
+    tables of `read.cuda.streams.Streams`, or None if any chunk is unusual."""
+    return _module().stage(codecs, size, stride, alignments, *chunks, room)
+
+
+def read_files(paths: bytes, largest: int, room: memoryview, spans: Any) -> None:
+    """Read files into `room`. Each that is read gets its start and stop in its row of `spans`."""
+    requests, nbytes = _module().read_files(paths, largest, room, spans)
+    tally.add(requests=requests, bytes_read=nbytes)
 
 
 class Placing:

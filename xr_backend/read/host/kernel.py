@@ -16,7 +16,7 @@ from xr_backend.codecs.compressors import Deflate, Lz4
 from xr_backend.codecs.filters import Shuffle
 from xr_backend.codecs.zstd import Zstd
 from xr_backend.kernels import native
-from xr_backend.kernels.native import Codec, Format, Placing, Rule
+from xr_backend.kernels.native import Codec, Codecs, Format, Placing, Rule
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Pieces
 from xr_backend.read.transform import Transform
@@ -27,7 +27,7 @@ _CODECS = {
     Lz4: Codec.SIZED_LZ4,
     Deflate: Codec.ZLIB_OR_GZIP,
 }
-_CRC32C = Checksum("crc32c", at_end=True)
+_CHECKSUMS = {Checksum(name): n for n, name in enumerate(native.CHECKSUMS) if name}
 _LETTERS = {
     np.dtype(name): letter
     for name, letter in zip(
@@ -65,7 +65,7 @@ def rule_of(transform: Transform, stored: np.dtype, result: np.dtype) -> Rule | 
 class ChunkKernel:
     """Decodes an array's stored chunks. What it gives as None is left to the NumPy path."""
 
-    def __init__(self, array: StoredArray, codecs: tuple[Codec, bool, int]) -> None:
+    def __init__(self, array: StoredArray, codecs: Codecs) -> None:
         self._chain, self._codecs = array.meta.chain, codecs
         self.stored: np.dtype = array.meta.chain.stored_dtype
         self._fill = array.meta.fill.astype(self.stored).tobytes()
@@ -74,7 +74,7 @@ class ChunkKernel:
     @classmethod
     def of(cls, array: StoredArray) -> ChunkKernel | None:
         chain = array.meta.chain
-        if suits(array) and chain.is_strided and (codecs := _codecs(chain.compressors)):
+        if suits(array) and chain.is_strided and (codecs := codecs_of(chain.compressors)):
             return cls(array, codecs)
         return None
 
@@ -83,13 +83,13 @@ class ChunkKernel:
         shape = tile.chunk_shape
         if (format := self._formats.get(shape)) is None:
             strides = self._chain.strides(shape)
-            format = self._formats[shape] = Format(*self._codecs, self._fill, shape, strides)
+            format = self._formats[shape] = Format(self._codecs, self._fill, shape, strides)
         return Placing(format, rule, _runs(tile), block)
 
     def stack(self, tile: Tile, pieces: Pieces, room: NDArray[np.uint8]) -> int | None:
         """Put the chunks in `room`, decompressed, and say how many were present."""
         items = math.prod(tile.chunk_shape)
-        format = Format(*self._codecs, self._fill, (items,), (1,))
+        format = Format(self._codecs, self._fill, (items,), (1,))
         every, block = range(tile.count * items), room.view(self.stored)
         runs: list[native.Run] = [((0,), tile.count, (every,), every)]
         return Placing(format, Rule(), runs, block).from_buffers(*pieces)
@@ -105,7 +105,7 @@ def place_stack(tile: Tile, stack: NDArray[Any], transform: Transform, block: An
     shape, size = stack.shape[1:], stack.nbytes // len(stack)
     steps = zip(stack.strides[1:], shape, strict=True)
     strides = tuple(step // stack.itemsize if length > 1 else 1 for step, length in steps)
-    format = Format(Codec.RAW, False, 0, bytes(stack.itemsize), shape, strides)
+    format = Format(Codecs(Codec.RAW), bytes(stack.itemsize), shape, strides)
     places = np.outer([0, size, size], range(len(stack))) + np.array([[0], [0], [size]])
     return Placing(format, rule, _runs(tile), block).from_buffers([dense], places) is not None
 
@@ -114,10 +114,11 @@ def _runs(tile: Tile) -> list[native.Run]:
     return [(run.axes, run.length, run.inside, run.target) for run in tile.runs]
 
 
-def _codecs(compressors: tuple[BytesCodec, ...]) -> tuple[Codec, bool, int] | None:
-    """Those of a `Format`, if they are a shuffle, a compressor and CRC32C, or fewer."""
-    rest, shuffled = list(compressors), 0
-    if checksum := rest[-1:] == [_CRC32C]:
+def codecs_of(compressors: tuple[BytesCodec, ...]) -> Codecs | None:
+    """If they are a shuffle, a compressor and a checksum that the kernel knows, or fewer."""
+    rest, checksum, shuffled = list(compressors), 0, 0
+    if rest and isinstance(rest[-1], Checksum) and rest[-1] in _CHECKSUMS:
+        checksum = _CHECKSUMS[rest[-1]]
         rest.pop()
     if rest and isinstance(first := rest[0], Shuffle) and first.elementsize <= native.MOST_PLANES:
         shuffled = first.elementsize
@@ -125,4 +126,4 @@ def _codecs(compressors: tuple[BytesCodec, ...]) -> tuple[Codec, bool, int] | No
     codec = _CODECS.get(type(rest[0])) if rest else Codec.RAW
     if codec is None or len(rest) > 1 or (shuffled and codec is Codec.BLOSC):
         return None
-    return codec, checksum, shuffled
+    return Codecs(codec, checksum, shuffled)
