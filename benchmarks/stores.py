@@ -16,7 +16,7 @@ import numpy as np
 import xarray as xr
 from numcodecs import BitRound, Blosc
 from scipy import fft
-from zarr.codecs import BloscCodec, GzipCodec, ZstdCodec
+from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, ZstdCodec
 
 Shape = tuple[int, ...]
 FOLDER = Path(tempfile.gettempdir(), "xr_backend-bench")
@@ -55,10 +55,12 @@ class Field:
     packed: bool = False  # int16 with scale_factor, add_offset and a land mask
     zarr_format: int = 3
     days: int = 1  # from one step to the next
+    checksum: bool = False
 
     def __call__(self, path: Path) -> None:
         dataset = self.dataset()
-        encoding = {**dataset.t2m.encoding, "chunks": self.chunks, "compressors": [self.compressor]}
+        compressors = [self.compressor, *[Crc32cCodec()] * self.checksum]
+        encoding = {**dataset.t2m.encoding, "chunks": self.chunks, "compressors": compressors}
         if self.shards:
             encoding["shards"] = self.shards
         dataset.to_zarr(

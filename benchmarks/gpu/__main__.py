@@ -5,18 +5,21 @@
   host, device  xr_backend with prototype="cupy", and that value of decompress=
   numpy         xr_backend on the host, with a Dask thread for each core
   zarr buffers  zarr-python's GPU buffers, under Dask
-  as_cupy       engine="zarr", then cupy-xarray's as_cupy()
+  as_cupy       engine="zarr" or "h5netcdf", then cupy-xarray's as_cupy()
 
 The work is a load, an area-weighted mean of each map, and a monthly climatology of two years. The
 last two readers give CuPy's own arrays, so they weigh by hand and group without flox.
+
+Stores that are named for a size of chunk hold 1 GiB of float32, which only xr_backend loads: v2-*
+in Blosc with LZ4, zstd-* in shards with CRC32C, and netcdf-* shuffled and deflated.
 
 A figure is GiB of decoded values a second, over open, compute and a wait for the device, with a
 warm page cache. The first run compiles kernels and is not counted; the best of the repeats is.
 The limit is the figure at which the bus, as measured, would be full: of uncompressed values for
 `host`, and of stored bytes for `device`.
 
-Every run's result is checked against NumPy's, from zarr-python's values. Exits 1 if there is no
-GPU, or if xr_backend fails or differs.
+Every run's result is checked against NumPy's, from zarr-python's or h5netcdf's values. Exits 1 if
+there is no GPU, or if xr_backend fails or differs.
 """
 
 from __future__ import annotations
@@ -25,39 +28,24 @@ import argparse
 import json
 import sys
 import time
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-
-from zarr.codecs import GzipCodec, ZstdCodec
 
 from xr_backend.errors import DeviceError
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.read.cuda import nvcomp
 from xr_backend.runtime.threads import CORES
 
-from ..stores import FIELDS, FOLDER, Field, Store
+from ..stores import FOLDER
+from .cases import CASES
 from .readers import READERS
 from .timing import GIB, bus_rate, time_store
 
 COLUMNS = [*READERS, "host limit", "device limit"]
 
 
-def store_of(name: str, emulated: bool) -> Store:
-    """The main benchmark's layout over two years, with twice its steps, or in miniature."""
-    field = FIELDS[name]
-    if emulated:
-        shards = field.shards and (12, 8, 16)
-        small = replace(field, shape=(24, 16, 16), chunks=(6, 8, 8), shards=shards, days=30)
-        return Store(f"gpu-miniature-{name}", small)
-    steps = 2 * field.shape[0]
-    return Store(f"gpu-{name}", replace(field, shape=(steps, *field.shape[1:]), days=768 // steps))
-
-
-def why_no_nvcomp(field: Field) -> str | None:
-    if not isinstance(field.compressor, ZstdCodec | GzipCodec):
-        return "nvCOMP decodes only zstd and gzip"
+def why_no_nvcomp() -> str | None:
     try:
         nvcomp.load_library()
     except DeviceError:
@@ -82,7 +70,7 @@ def arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("--only", nargs="+", default=list(FIELDS), choices=FIELDS, help="the stores to read")
+    add("--only", nargs="+", default=list(CASES), choices=CASES, help="the stores to read")
     add("--repeats", type=int, default=3)
     add("--minutes", type=float, default=6.5, help="after which nothing more is started")
     add("--data", type=Path, default=FOLDER, help="where the stores are kept")
@@ -124,8 +112,8 @@ def main(emulated: bool = False) -> int:
         if time.monotonic() > deadline:
             print(f"{name} was skipped: the time was up. Raise --minutes, or name it in --only.")
         else:
-            store = store_of(name, emulated).ensure(args.data)
-            result = time_store(store, bus, args.repeats, why_no_nvcomp(FIELDS[name]), deadline)
+            store = CASES[name].store(name, emulated).ensure(args.data)
+            result = time_store(CASES[name], store, bus, args.repeats, why_no_nvcomp(), deadline)
             print_rows(name, result)
             report["stores"][name] = result
         args.json.write_text(json.dumps(report, indent=1) + "\n")

@@ -17,6 +17,11 @@ from xr_backend.memory.cuda import load_cupy
 MAP = ["lat", "lon"]
 
 
+def engine_of(store: Path) -> str:
+    """xarray's own."""
+    return "h5netcdf" if store.suffix == ".nc" else "zarr"
+
+
 @contextmanager
 def ours(store: Path, **options: str) -> Iterator[xr.DataArray]:
     yield xr.open_dataset(store, engine="xr_backend", chunks={}, **options).t2m
@@ -47,8 +52,8 @@ def _unpack(block, scale_factor, add_offset, _FillValue, **_):
 def as_cupy(store: Path) -> Iterator[xr.DataArray]:
     import cupy_xarray  # noqa: F401 - it registers the accessor
 
-    field = xr.open_dataset(store, engine="zarr").t2m
-    blocks = field.encoding.get("shards") or field.encoding["chunks"]
+    field = xr.open_dataset(store, engine=engine_of(store)).t2m
+    blocks = next(filter(None, map(field.encoding.get, ("shards", "chunks", "chunksizes"))))
     yield field.chunk(dict(zip(field.dims, blocks, strict=True))).cupy.as_cupy()
 
 
@@ -85,6 +90,7 @@ class Reader:
     is_ours: bool = False
     on_device: bool = True
     needs_nvcomp: bool = False
+    needs_zarr: bool = False
 
 
 READERS = {
@@ -96,6 +102,6 @@ READERS = {
         needs_nvcomp=True,
     ),
     "numpy": Reader(partial(ours, prototype="numpy"), AS_USUAL, is_ours=True, on_device=False),
-    "zarr buffers": Reader(zarr_gpu_buffers, FOR_CUPY),
+    "zarr buffers": Reader(zarr_gpu_buffers, FOR_CUPY, needs_zarr=True),
     "as_cupy": Reader(as_cupy, FOR_CUPY),
 }

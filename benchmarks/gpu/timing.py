@@ -11,7 +11,8 @@ import xarray as xr
 
 from xr_backend.memory.cuda import load_cupy
 
-from .readers import AS_USUAL, READERS, Reader
+from .cases import Case
+from .readers import AS_USUAL, READERS, Reader, engine_of
 
 GIB = 2**30
 PATIENCE = 10  # seconds of repeats after which a reader gets no more
@@ -31,25 +32,30 @@ def bus_rate(nbytes: int) -> float:
 
 
 def time_store(
-    store: Path, bus: float, repeats: int, no_nvcomp: str | None, deadline: float
+    case: Case, store: Path, bus: float, repeats: int, no_nvcomp: str | None, deadline: float
 ) -> dict[str, Any]:
     """Its sizes, its limits, and a cell for each work and reader. `no_nvcomp` says why not."""
-    field = xr.load_dataset(store, engine="zarr").t2m
+    field = xr.load_dataset(store, engine=engine_of(store)).t2m
+    files = [store] if case.is_netcdf else (store / "t2m").rglob("*")
     sizes = {
         "decoded": field.nbytes,
         "uncompressed": field.size * field.encoding["dtype"].itemsize,
-        "stored": sum(path.stat().st_size for path in (store / "t2m").rglob("*") if path.is_file()),
+        "stored": sum(path.stat().st_size for path in files if path.is_file()),
     }
     crossing = {"host": sizes["uncompressed"], "device": sizes["stored"]}
     limits = {name: bus * field.nbytes / size / GIB for name, size in crossing.items()}
     rows: dict[str, dict[str, Any]] = {}
-    for work, analysis in AS_USUAL.items():
+    for work, analysis in list(AS_USUAL.items())[: 1 if case.only_loads else None]:
         with xr.set_options(use_flox=False):
             expected = analysis(field if work == "load" else field.astype(float))
         row = rows[work] = {}
         for name, reader in READERS.items():
             if reader.needs_nvcomp and no_nvcomp:
                 row[name] = {"skipped": no_nvcomp}
+            elif case.only_loads and not reader.is_ours:
+                row[name] = {"skipped": "only the size of chunks varies"}
+            elif case.is_netcdf and reader.needs_zarr:
+                row[name] = {"skipped": "the store is not Zarr"}
             elif time.monotonic() > deadline:
                 row[name] = {"skipped": "the time was up"}
             else:

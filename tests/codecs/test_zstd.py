@@ -50,7 +50,7 @@ def test_single_frames_are_those_that_the_library_reads_as_one(size, extra, data
         reader = zstandard.ZstdDecompressor().decompressobj()
         return len(reader.decompress(piece)) == size and reader.eof and not reader.unused_data
 
-    assert zstd.are_single_frames(pieces, size) == all(map(is_single, pieces))
+    assert [zstd.is_single_frame(piece, size) for piece in pieces] == list(map(is_single, pieces))
 
 
 def test_small_chunks_take_one_call(monkeypatch):

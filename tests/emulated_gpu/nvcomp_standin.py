@@ -75,6 +75,7 @@ def _submit(address: int) -> int:
         with host.lock:
             if not all(arena.holds(start, size) for start, size in ranges if size):
                 return INVALID_VALUE
+            host.counters.nvcomp_calls += 1
             host.submit(batch.stream, lambda: _run(batch, arena))
     except RuntimeError:
         return INVALID_VALUE

@@ -83,6 +83,7 @@ class RuntimeApi:
         raise cuda_error(Status.PEER_ACCESS_UNSUPPORTED, "devices have no peer access")
 
     def deviceSynchronize(self) -> None:
+        self._machine.counters.waits += 1
         self._machine.synchronize(self.getDevice())
 
     def _check_device(self, device: int) -> None:
@@ -188,6 +189,7 @@ class RuntimeApi:
         return False
 
     def streamSynchronize(self, stream: int) -> None:
+        self._machine.counters.waits += 1
         self._machine.synchronize_stream(stream)
 
     def streamQuery(self, stream: int) -> int:
@@ -227,6 +229,7 @@ class RuntimeApi:
 
     def eventSynchronize(self, event: int) -> None:
         with self._machine.lock:
+            self._machine.counters.waits += 1
             self._events[event].wait()
 
     def eventElapsedTime(self, start: int, end: int) -> float:

@@ -19,7 +19,6 @@ STORAGE = {
 }
 
 
-@pytest.mark.filterwarnings("ignore:.*is decompressed on the host")
 @pytest.mark.parametrize("chunks", [None, {}], ids=str)
 @pytest.mark.parametrize("storage", STORAGE)
 def test_packed_values_are_unpacked_on_the_device(cupy, where, tmp_path, storage, chunks):

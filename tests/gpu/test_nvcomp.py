@@ -3,12 +3,15 @@
 import gzip
 import sys
 import warnings
+import zlib
 
+import numcodecs
 import numpy as np
 import pytest
 import zarr
 import zstandard
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, ZstdCodec
+from zarr.codecs.numcodecs import LZ4, Zlib
 
 import xr_backend as xb
 from xr_backend.errors import CorruptDataError, DeviceError
@@ -19,23 +22,29 @@ pytestmark = pytest.mark.gpu(nvcomp=True)
 VALUES = np.arange(4000, dtype="int32") // 7
 CHUNK = VALUES[1000:2000].tobytes()
 UNSIZED = zstandard.ZstdCompressor(write_content_size=False)
+FRAME = numcodecs.Blosc("lz4").encode(VALUES[1000:2000])
+
+
+def with_word(frame, at, word):
+    return frame[:at] + word.to_bytes(4, "little") + frame[at + 4 :]
 
 
 @pytest.fixture
 def calls(cupy, monkeypatch):
-    """The number of chunks in each call to nvCOMP."""
-    counts, decompress = [], nvcomp.Decompressor.decompress
+    """The number of streams in each call to nvCOMP."""
+    counts, decompress = [], nvcomp.decompress
 
-    def spy(self, submission, entries, failed):
+    def spy(codec, entries, scratch):
         counts.append(len(entries))
-        decompress(self, submission, entries, failed)
+        return decompress(codec, entries, scratch)
 
-    monkeypatch.setattr(nvcomp.Decompressor, "decompress", spy)
+    monkeypatch.setattr(nvcomp, "decompress", spy)
     return counts
 
 
 def stored(path, *compressors, second_chunk=None, shards=None, **options):
-    zarr.create_array(path, data=VALUES, chunks=(1000,), shards=shards, compressors=compressors)
+    with warnings.catch_warnings(action="ignore"):  # that numcodecs' codecs are not in the spec
+        zarr.create_array(path, data=VALUES, chunks=(1000,), shards=shards, compressors=compressors)
     if second_chunk is not None:
         (path / "c/1").write_bytes(second_chunk)
     return xb.open_array(path, prototype="cupy", decompress="device", **options)
@@ -50,23 +59,20 @@ def test_the_chunks_of_a_read_are_decoded_in_one_call(tmp_path, calls, chain, sh
     assert calls == [4]
 
 
-@pytest.mark.parametrize("joined", [0, 2**20])
-def test_frames_are_aligned_as_nvcomp_asks(cupy, tmp_path, monkeypatch, joined):
-    addresses, decompress = [], nvcomp.Decompressor.decompress
+@pytest.mark.parametrize(
+    "codec", [ZstdCodec(), BloscCodec(cname="zstd"), Zlib()], ids=["zstd", "blosc", "zlib"]
+)
+def test_streams_are_aligned_as_nvcomp_asks(cupy, tmp_path, monkeypatch, codec):
+    addresses, decompress = [], nvcomp.decompress
 
-    class Strict(nvcomp.Decompressor):
-        def __init__(self, name):
-            super().__init__(name)
-            self.input_alignment = 16
+    def spy(codec, entries, scratch):
+        addresses.extend(entries[:, [0, 2]].ravel().tolist())
+        return decompress(codec, entries, scratch)
 
-        def decompress(self, submission, entries, failed):
-            addresses.extend(entries[:, 0].tolist())
-            decompress(self, submission, entries, failed)
-
-    monkeypatch.setattr("xr_backend.read.cuda.decompress.Decompressor", Strict)
-    monkeypatch.setattr("xr_backend.read.cuda.decompress._JOINED_BYTES", joined)
-    np.testing.assert_array_equal(stored(tmp_path, ZstdCodec(), shards=(4000,))[:].get(), VALUES)
-    assert [address % 16 for address in addresses] == [0] * 4
+    monkeypatch.setattr(nvcomp, "decompress", spy)
+    monkeypatch.setattr(nvcomp, "alignments", lambda codec: (16, 8))
+    np.testing.assert_array_equal(stored(tmp_path, codec, shards=(4000,))[:].get(), VALUES)
+    assert [address % 16 for address in addresses] == [0] * 8
 
 
 @pytest.mark.parametrize(
@@ -76,12 +82,14 @@ def test_frames_are_aligned_as_nvcomp_asks(cupy, tmp_path, monkeypatch, joined):
         (ZstdCodec(), UNSIZED.compress(CHUNK[:100]) + UNSIZED.compress(CHUNK[100:]), 3),
         (ZstdCodec(), b"\x50\x2a\x4d\x18\0\0\0\0" + zstandard.compress(CHUNK), 3),
         (GzipCodec(), gzip.compress(CHUNK[:100]) + gzip.compress(CHUNK[100:]), 3),
+        (BloscCodec(cname="zstd"), numcodecs.Blosc("blosclz").encode(CHUNK), 3),
     ],
-    ids=["no size", "two frames", "skippable frame", "two members"],
+    ids=["no size", "two frames", "skippable frame", "two members", "blosclz"],
 )
 def test_legal_chunks_that_nvcomp_does_not_take_go_to_the_host(
-    tmp_path, calls, codec, chunk, on_device
+    tmp_path, calls, monkeypatch, codec, chunk, on_device
 ):
+    monkeypatch.setattr("xr_backend.read.cuda.decompress._MOST_CHUNKS", 1)  # a whole tile goes
     np.testing.assert_array_equal(stored(tmp_path, codec, second_chunk=chunk)[:].get(), VALUES)
     assert calls == [on_device]
 
@@ -98,8 +106,20 @@ def test_legal_chunks_that_nvcomp_does_not_take_go_to_the_host(
         ([GzipCodec()], gzip.compress(CHUNK)[:-5]),
         ([GzipCodec()], gzip.compress(CHUNK[4:])),
         ([GzipCodec()], zstandard.compress(CHUNK)),
+        ([Zlib()], b"\x79" + zlib.compress(CHUNK)[1:]),
+        ([LZ4()], numcodecs.LZ4().encode(CHUNK * 2)),
+        ([BloscCodec()], FRAME[:-1]),
+        ([BloscCodec()], with_word(FRAME, 4, 8000)),
+        ([BloscCodec()], with_word(FRAME, 16, len(FRAME) - 2)),
+        ([BloscCodec()], with_word(FRAME, 16, 2**32 - 4)),
+        ([BloscCodec()], with_word(FRAME, 20, len(FRAME))),
+        ([BloscCodec()], with_word(FRAME, 20, 2**32 - 4)),
     ],
-    ids=["checksum", "cut", "cut header", "tail", "long", "empty", "cut gzip", "short", "no gzip"],
+    ids=[
+        *("checksum", "cut", "cut header", "tail", "long", "empty", "cut gzip", "short", "no gzip"),
+        *("no zlib", "long lz4", "cut blosc", "long blosc", "late block", "negative offset"),
+        *("long stream", "negative length"),
+    ],
 )
 def test_damage_that_the_host_can_see_never_reaches_nvcomp(tmp_path, calls, chain, chunk):
     with pytest.raises(CorruptDataError, match="c/1"):
@@ -123,10 +143,16 @@ def test_each_chunks_status_is_checked_afterwards(emulator, tmp_path):
         stored(tmp_path, GzipCodec(), second_chunk=damaged)[:]
 
 
+def test_a_zlib_stream_that_decodes_to_other_values_is_noticed(cupy, tmp_path):
+    other = zlib.compress(CHUNK[::-1])[:-4] + zlib.compress(CHUNK)[-4:]
+    with pytest.raises(CorruptDataError, match=r"key 'c/1'.*Adler-32"):
+        stored(tmp_path, Zlib(), second_chunk=other)[:]
+
+
 @pytest.mark.parametrize(
     ("chain", "options", "reason"),
     [
-        ([BloscCodec()], {}, "its codecs are bytes, blosc"),
+        ([BloscCodec(cname="blosclz")], {}, "Blosc with blosclz"),
         ([Crc32cCodec(), ZstdCodec()], {}, "bytes, crc32c, zstd"),
         ([GzipCodec(), ZstdCodec()], {}, "bytes, gzip, zstd"),
         ([ZstdCodec()], {"chunk_cache": "1MB"}, "chunk_cache"),

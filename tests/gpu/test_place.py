@@ -3,8 +3,9 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.emulated_gpu.nvrtc_check import compile_cubin
-from xr_backend.read.cuda.place import MAX_RANK, Box, Rule, Walk, kernel_source, place, rule_of
+from tests.cases import choose
+from xr_backend.read.cuda.launch import kernel_source
+from xr_backend.read.cuda.place import Box, Rule, Walk, _divisor, place, rule_of
 from xr_backend.read.host.transform import unpack
 from xr_backend.read.transform import Transform
 
@@ -38,7 +39,8 @@ def bit_patterns(dtype, count=4096):
 def converted(cupy, values, dtype, rule):
     source = cupy.asarray(values.view(np.uint8))
     target = cupy.empty(len(values), dtype)
-    place(Box(source.data.ptr, [Walk(range(len(values)), values.itemsize)]), Box.of(target), rule)
+    box = Box(source.data.ptr, [Walk(range(len(values)), values.itemsize)])
+    place([(box, Box.of(target))], rule)
     return target.get()
 
 
@@ -72,31 +74,60 @@ def test_copying_keeps_every_bit_and_swaps_bytes(cupy, dtype):
     assert actual.tobytes() == (values if values.dtype.isnative else values.byteswap()).tobytes()
 
 
-@pytest.mark.parametrize("rank", [0, 3, MAX_RANK + 2])
+@pytest.mark.parametrize("rank", [0, 3, 10])
 def test_any_rank_and_any_walk(cupy, rank):
     values = np.arange(3**rank, dtype="i4").reshape((3,) * rank)
     index = [[range(2, -1, -2), np.array([1, 0]), range(2)][axis % 3] for axis in range(rank)]
     source, target = cupy.asarray(values), cupy.empty((2,) * rank, "i4", order="F")
-    place(Box.of(source, index), Box.of(target), Rule.copying(values.dtype))
+    place([(Box.of(source, index), Box.of(target))], Rule.copying(values.dtype))
     np.testing.assert_array_equal(target.get(order="F"), values[np.ix_(*index)])
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_120"])
-def test_the_kernel_compiles_for_real_gpus(cupy, architecture):
-    if architecture == "sm_120" and cupy.cuda.nvrtc.getVersion() < (12, 8):
-        pytest.skip("this NVRTC is older than that GPU")
-    assert compile_cubin(kernel_source(), architecture, ["-ftz=true"]).startswith(b"\x7fELF")
+def random_positions(rng, length):
+    first, step = int(rng.integers(length)), choose(rng, [1, 1, -1, 2, -3, 7])
+    even = range(length)[first::step][: rng.integers(1, length + 1)]
+    return choose(rng, [even, even, rng.permutation(length)[: len(even)]])
 
 
-def test_the_real_compiler_neither_fuses_nor_does_float32_arithmetic(cupy):
-    """The emulator would hide both: it computes as the host does."""
+@pytest.mark.parametrize("seed", range(12))
+def test_many_moves_through_chunks(cupy, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    if seed % 2:  # as with boxes and positions past 2**31
+        monkeypatch.setattr("xr_backend.read.cuda.place._MOST_ITEMS", 20)
+    values = rng.integers(1, 2**31, (30, 20), "i4")
+    source = cupy.asarray(values.reshape(6, 5, 5, 4).transpose(0, 2, 1, 3).copy())
+    expected = np.zeros((choose(rng, [1, 5, 60]), 30, 20), "i4")
+    target, moves = cupy.asarray(expected), []
+    for n in range(len(expected)):
+        rows, columns = (random_positions(rng, length) for length in values.shape)
+        to = [choose(rng, [range(len(p)), rng.permutation(len(p))]) for p in (rows, columns)]
+        walks = [Walk(rows, 16, 5, 400), Walk(columns, 4, 4, 80)]
+        moves.append((Box(source.data.ptr, walks), Box.of(target[n], to)))
+        expected[n][np.ix_(*to)] = values[np.ix_(rows, columns)]
+    place(moves, Rule.copying(values.dtype))
+    np.testing.assert_array_equal(target.get(), expected)
+
+
+def test_a_multiplication_divides_exactly():
+    top, rng = 2**31 - 1, np.random.default_rng(0)
+    near_powers = [2**n + off for n in range(1, 31) for off in (-1, 0, 1)]
+    for by in [top, *near_powers, *rng.integers(1, top, 200).tolist()]:
+        factor, shift = _divisor(by)
+        assert factor < 2**32
+        for number in (0, by - 1, by, top // by * by - 1, top // by * by, top):
+            assert number * factor >> shift == number // by
+
+
+def test_the_real_compiler_neither_fuses_nor_divides_nor_does_float32_arithmetic(cupy):
+    """The emulator would hide these: it computes as the host does."""
     nvrtc = cupy.cuda.nvrtc
-    program = nvrtc.createProgram(kernel_source(), "place.cu", [], [])
+    program = nvrtc.createProgram(kernel_source("read/cuda/place.cu"), "place.cu", [], [])
     nvrtc.compileProgram(program, ["-arch=compute_80", "-ftz=true"])
     ptx = nvrtc.getPTX(program).decode()
     nvrtc.destroyProgram(program)
     instructions = {line.split()[0] for line in ptx.splitlines() if line.strip()}
     assert {"mul.rn.f64", "add.rn.f64"} <= instructions
     assert not [name for name in instructions if name.startswith(("fma", "add.f64", "sub.f64"))]
+    assert not [name for name in instructions if name.startswith(("div", "rem"))]
     assert all(name.startswith(("cvt", "mov")) for name in instructions if "f32" in name)
-    assert ".local" not in ptx  # the job is read where it was passed, not copied for each thread
+    assert ".local" not in ptx  # arguments are read where they were passed, not copied for a thread

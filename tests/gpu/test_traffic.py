@@ -1,9 +1,13 @@
 """What crosses the bus, in what order, and how much memory it takes, seen from the device."""
 
 import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
+import zarr
 
 import xr_backend as xb
 from tests.cases import assert_same_bits
@@ -15,14 +19,11 @@ from xr_backend.indexing.keys import outer_selection
 from xr_backend.memory import pinned
 from xr_backend.read.cuda.read import read_tiles
 from xr_backend.read.plan import Plan
+from xr_backend.read.source import Source
+from xr_backend.runtime import threads
+from xr_backend.runtime.pool import Pool
 
 BATCHES = pytest.mark.parametrize("batch", [2**15, 2**26], ids=["many batches", "one batch"])
-
-
-@pytest.fixture
-def one_thread(monkeypatch):
-    """Each thread fills a batch of its own, so with several, memory depends on the machine."""
-    monkeypatch.setattr("xr_backend.read.fetch.stage._THREADED_BYTES", 2**40)
 
 
 @pytest.fixture
@@ -88,45 +89,90 @@ def test_a_read_waits_for_the_last_user_of_its_memory(
         assert_same_bits(second.get(), packed[1][16:])
 
 
+def source_of(path, **keywords):
+    return unwrapped(open_field(path, **keywords).variable._data).source
+
+
 def tiles_of(path, key, take, whole=False, **keywords):
-    source = unwrapped(open_field(path, **keywords).variable._data).source
+    source = source_of(path, **keywords)
     selection = outer_selection(source.shape, key)
     read_tiles(source, Plan.of(source.array.meta, selection.groups), take, 1, whole=whole)
 
 
-def test_the_host_decodes_on_while_an_upload_is_under_way(cupy, emulator, packed, small_batches):
+def test_the_host_works_on_and_waits_once(cupy, emulator, packed, where, small_batches):
     small_batches(2**13)
     events, pending = [], []
 
-    def take(values):
-        pending.append(sum(not event.done for event in events))
+    def take(batch):
+        pending.append(len(events) and not events[-1].done)
         events.append(cupy.cuda.get_current_stream().record())
 
-    tiles_of(packed[0], ..., take)
-    assert pending == [0, 1] + [2] * 62
+    tiles_of(packed[0], np.s_[:8], take, decompress=where)
+    seen = emulator.counters()
+    assert pending == [0] + [True] * 15
     assert all(event.done for event in events)
+    assert (seen.waits, seen.pageable_uploads) == (1, 0)
 
 
 def test_tiles_can_be_had_whole(packed, where):
     stacks = []
-    tiles_of(
-        packed[0], np.s_[5, 40, 3:70], lambda v: stacks.append(v.stack()), True, decompress=where
-    )
+
+    def take(batch):
+        stacks.extend(stack for _, stack in batch.stacks())
+
+    tiles_of(packed[0], np.s_[5, 40, 3:70], take, True, decompress=where)
     assert [stack.shape for stack in stacks] == [(2, 4, 32, 32), (1, 4, 32, 32)]
     chunks = [chunk for stack in stacks for chunk in stack.get()]
     assert_same_bits(np.concatenate(chunks, axis=2), packed[1][4:8, 32:, :96])
 
 
-@pytest.mark.parametrize("limit", [0, 2**17, 2**30])
-@pytest.mark.usefixtures("one_thread")
-def test_pinned_memory_is_bounded_and_reused(packed, where, small_batches, monkeypatch, limit):
+def noting(sizes, allocate, size, flags):
+    sizes.append(size)
+    return allocate(size, flags)
+
+
+@pytest.mark.parametrize("limit", [0, 2**17, 2**19])
+def test_pinned_memory_is_bounded_and_reused(
+    cupy, packed, where, small_batches, monkeypatch, limit
+):
     small_batches(2**13)
     monkeypatch.setattr(pinned, "POOL", pool := pinned.PinnedPool(limit))
-    assert_same_bits(open_field(packed[0], decompress=where).data.get(), packed[1])
-    assert bool(limit) <= pool.nbytes <= min(limit, 8 * 2**16)  # of 64 batches
+    pins = []
+    monkeypatch.setattr(cupy.cuda, "PinnedMemory", partial(noting, pins, cupy.cuda.PinnedMemory))
+    for _ in range(2):
+        assert_same_bits(open_field(packed[0], decompress=where).data.get(), packed[1])
+    assert bool(limit) <= pool.nbytes == sum(pins) <= limit  # for 128 batches
 
 
-@pytest.mark.usefixtures("one_thread")
+@pytest.mark.parametrize("reads", [1, 64], ids=["one read", "a read each"])
+def test_memory_is_bounded_with_64_threads(
+    cupy, emulator, pool, packed, where, small_batches, monkeypatch, reads
+):
+    small_batches(batch := 2**17)
+    monkeypatch.setattr(pinned, "POOL", pinned.PinnedPool(128 * batch))
+    monkeypatch.setattr(pinned, "_SMALLEST", 2**9)
+    monkeypatch.setattr("xr_backend.read.fetch.stage._THREADED_BYTES", 0)
+    monkeypatch.setattr(threads, "CORES", 64)
+    monkeypatch.setattr(threads, "_computing", Pool("many", 64, computes=True))
+    source = Source.raw(source_of(packed[0], decompress=where).array)
+    selection = outer_selection(source.shape, np.s_[: 32 if reads == 1 else 8])
+    outs = [cupy.empty(selection.shape, source.dtype) for _ in range(reads)]
+    before, together = pool.total_bytes(), threading.Barrier(reads)
+
+    def read(out):
+        together.wait()
+        plan = Plan.of(source.array.meta, selection.groups)
+        read_tiles(source, plan, lambda batch: batch.put(out), 64 // reads)
+
+    with ThreadPoolExecutor(reads) as executor:
+        list(executor.map(read, outs))
+    assert pool.total_bytes() - before <= 2 * 2 * batch  # on two streams
+    assert emulator.counters().pageable_uploads == 0
+    expected = zarr.open_array(packed[0] / "t2m")[: len(outs[0])]
+    for out in outs:
+        assert_same_bits(out.get(), expected)
+
+
 def test_scratch_is_small_and_shared_between_reads(cupy, pool, packed, where, small_batches):
     small_batches(2**15)
     array = xb.open_array(packed[0], "t2m", decompress=where)

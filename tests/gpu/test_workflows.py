@@ -121,18 +121,32 @@ def benchmark_run(cupy, tmp_path, monkeypatch):
 
 
 def test_the_gpu_benchmark_runs_every_reader(benchmark_run, capsys):
-    status, report = benchmark_run("--only", "zstd", "packed")
+    status, report = benchmark_run("--only", "v2", "packed", "netcdf")
     assert status == 0, capsys.readouterr().out
     for name, store in report["stores"].items():
         assert list(store["work"]) == ["load", "weighted", "climatology"]
-        packing = 4 if name == "packed" else 1
+        packing = 1 if name == "v2" else 4
         assert store["limit_gib_per_s"]["host"] == pytest.approx(report["bus_gib_per_s"] * packing)
         wanted = {"host", "numpy", "as_cupy"}
-        wanted |= {"device"} if name == "zstd" and has_nvcomp() else set()
+        wanted |= {"device"} if has_nvcomp() else set()
         # On a real GPU zarr-python may want packages that only the benchmark's user has.
-        wanted |= {"zarr buffers"} if DEVICES.emulated else set()
+        wanted |= {"zarr buffers"} if DEVICES.emulated and name != "netcdf" else set()
         for row in store["work"].values():
             assert wanted <= {reader for reader, cell in row.items() if "gib_per_s" in cell}, row
+
+
+@pytest.mark.gpu(nvcomp=True)
+def test_the_gpu_benchmark_has_chunks_of_each_size(benchmark_run):
+    from benchmarks.gpu.cases import CASES
+
+    for kind in ("v2", "zstd", "netcdf"):
+        fields = [case.field for name, case in CASES.items() if name.startswith(f"{kind}-")]
+        assert [4 * np.prod(field.chunks) for field in fields] == [2**n for n in range(16, 25, 2)]
+    status, report = benchmark_run("--only", "v2-64k", "zstd-1m", "netcdf-16m")
+    assert status == 0
+    for store in report["stores"].values():
+        (row,) = store["work"].values()
+        assert {name for name in row if "gib_per_s" in row[name]} == {"host", "device", "numpy"}
 
 
 def test_the_gpu_benchmark_notices_a_wrong_result(benchmark_run, monkeypatch):

@@ -15,6 +15,10 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.codecs.blosc_blocks import BlockTable
 from xr_backend.errors import CorruptDataError
 from xr_backend.indexing.keys import outer_selection
+from xr_backend.kernels import native
+from xr_backend.kernels.native import Codec
+from xr_backend.read.cuda.framing import framing_of
+from xr_backend.read.cuda.streams import Layout, room_needed, stage
 from xr_backend.read.host import stacks
 from xr_backend.read.host.decoder import decode_part, decode_tile
 from xr_backend.read.host.kernel import ChunkKernel, rule_of
@@ -77,9 +81,24 @@ def _whole(case, stored):
     )
 
 
+def _check_staging(meta, stored):
+    """What a GPU would be given lies within its room, and fills the chunk exactly once."""
+    pieces, layout = Pieces.one(stored), Layout(NBYTES, NBYTES, (4, 1))
+    room = np.empty(room_needed(pieces, layout), np.uint8)
+    for compiled in {False, native.is_built()} if (framing := framing_of(meta)) else ():
+        if staged := stage(framing, layout, pieces, room, compiled):
+            codecs, inputs, lengths, *outputs = staged.streams.T
+            assert ((inputs >= 0) & (lengths > 0)).all()
+            assert (inputs + lengths + 4 * (codecs == Codec.ZLIB) <= len(room)).all()
+            assert (lengths == outputs[1])[codecs == Codec.RAW].all()
+            for starts, sizes in (outputs, staged.blocks.T[:2]):
+                assert [*starts, NBYTES] == [0, *sizes.cumsum()]
+
+
 def chunk(data):
     """A stored chunk."""
     if len(data) > 1:
+        _check_staging(_case(data[0] % len(CHAINS), 0)[0], _exactly(data[2:]))
         return _whole(_case(data[0] % len(CHAINS), data[1] % len(KEYS)), _exactly(data[2:]))
     return None
 

@@ -1,5 +1,6 @@
 import pytest
 
+from xr_backend.memory import pinned
 from xr_backend.memory.pinned import PinnedPool
 
 MB = 2**20
@@ -31,3 +32,14 @@ def test_past_its_limit_the_pool_lends_ordinary_memory(is_pinned):
     assert not is_pinned(pool.take(3 * MB))
     assert is_pinned(pool.take(2 * MB))  # the idle ones made way
     assert pool.nbytes == 2 * MB
+
+
+def test_at_its_limit_the_pool_waits_for_an_upload(cupy, is_pinned, monkeypatch):
+    monkeypatch.setattr(pinned, "POOL", pool := PinnedPool(MB))
+    held, target = [pool.take(MB)], cupy.empty(MB, "u1")
+    held[0][:] = 7
+    with cupy.cuda.Stream(non_blocking=True):
+        again = pool.take(MB, make_room=lambda: pinned.upload(held.pop(), target.data))
+        again[:] = 8
+        assert is_pinned(again)
+        assert (target.get() == 7).all()

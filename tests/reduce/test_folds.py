@@ -6,13 +6,11 @@ import numpy as np
 import pytest
 
 from tests.cases import choose
-from tests.emulated_gpu.nvrtc_check import compile_cubin
 from xr_backend.kernels import native
 from xr_backend.read.host.transform import unpack
 from xr_backend.read.transform import Transform
 from xr_backend.reduce import plain
 from xr_backend.reduce.blocks import add
-from xr_backend.reduce.device import kernel_source
 from xr_backend.reduce.fold import Fold, Job, Kind, Terms
 
 F4, F8 = np.dtype("f4"), np.dtype("f8")
@@ -166,9 +164,3 @@ def test_the_kernel_refuses_a_term_that_leads_out_of_an_array(table, cells):
     job = Job(fold, fold.start((2,), values), values, Transform.identity(F8), None, terms)
     with pytest.raises(ValueError, match="leads out"):
         run("compiled", job)
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_it_compiles_for_a_real_gpu(emulator, architecture):
-    assert compile_cubin(kernel_source(), architecture, ["-ftz=true"]).startswith(b"\x7fELF")

@@ -17,6 +17,8 @@ from xr_backend.engine.lazy import LazyArray
 from xr_backend.graph.survey import FAR, Survey
 from xr_backend.indexing.keys import outer_selection
 from xr_backend.indexing.selection import Selection
+from xr_backend.memory.cuda import is_on_device
+from xr_backend.read.cuda.choice import Choice, choose
 from xr_backend.read.source import Source
 
 
@@ -68,7 +70,7 @@ def explain(obj: Any) -> Explanation:
         chunks=sum(use.chunks for use in uses),
         bytes_decoded=sum(use.decoded * use.itemsize for use in uses),
         bytes_wanted=sum(min(use.wanted, use.decoded) * use.itemsize for use in uses),
-        advice=tuple(dict.fromkeys(_advice(survey))),
+        advice=tuple(dict.fromkeys([*_advice(survey), *_decompression(survey)])),
     )
 
 
@@ -118,3 +120,13 @@ def _advice(survey: Survey) -> Iterator[str]:
                 f"{use.decoded / use.wanted:,.0f} times what is selected. If this selection is "
                 "typical, store chunks that are shaped more like it (xr-backend convert --chunks)."
             )
+
+
+def _decompression(survey: Survey) -> Iterator[str]:
+    """Where that is anything but the default."""
+    for source in (use.source for use in survey.uses.values()):
+        if source.array.options.decompress != "host":
+            on_device = is_on_device(source.prototype.empty((0,), source.dtype))
+            choice = choose(source) if on_device else Choice("its blocks do not live on a GPU")
+            where = "device" if choice.framing else "host"
+            yield f"{source.array.path!r} is decompressed on the {where}, since {choice.reason}."

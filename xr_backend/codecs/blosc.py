@@ -24,7 +24,7 @@ from xr_backend.codecs.filters import unshuffle
 from xr_backend.errors import UnsupportedError
 
 HEADER = struct.Struct("<4B3I")
-_SHUFFLED, STORED, _BIT_SHUFFLED, UNSPLIT = 0x01, 0x02, 0x04, 0x10
+SHUFFLED, STORED, BIT_SHUFFLED, RESERVED, UNSPLIT = 0x01, 0x02, 0x04, 0x08, 0x10
 _BLOSCLZ, _SNAPPY = 0, 2
 _LONGEST_RUN = 2**23
 _LARGEST = 2**31 - 17
@@ -181,9 +181,9 @@ def _decode_snappy(data: memoryview, header: Header, out: memoryview) -> None:
         block[:] = Size(len(block)).check(b"".join(parts))
         count = len(block) // typesize
         items = block[: count * typesize]
-        if header.flags & _SHUFFLED and typesize > 1:
+        if header.flags & SHUFFLED and typesize > 1:
             items[:] = unshuffle(items, typesize)
-        elif header.flags & _BIT_SHUFFLED and count and count % 8 == 0:
+        elif header.flags & BIT_SHUFFLED and count and count % 8 == 0:
             planes = np.frombuffer(items, np.uint8).reshape(8 * typesize, -1)
             bits = np.unpackbits(planes, axis=1, bitorder="little")
             items[:] = np.packbits(bits.T, bitorder="little").data

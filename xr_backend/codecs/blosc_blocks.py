@@ -9,12 +9,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from xr_backend.codecs.base import Bytes, Size
-from xr_backend.codecs.blosc import HEADER, STORED, UNSPLIT, Blosc, Header, read_header
+from xr_backend.codecs.blosc import HEADER, RESERVED, STORED, UNSPLIT, Blosc, Header, read_header
 from xr_backend.errors import CorruptDataError
 
 Span = tuple[int, int]
 
-_RESERVED = 0x08  # a flag
 _KIB = 2**10
 _BY_LEVEL = (8, 16, 32, 64, 128, 128, 256, 256, 256, 256)  # KiB
 
@@ -63,7 +62,7 @@ class BlockTable(NamedTuple):
         offsets = struct.unpack_from(f"<{(end - HEADER.size) // 4}I", head, HEADER.size)
         edges = [*sorted(offsets), header.cbytes]
         if header.flags & STORED:
-            sound = header.cbytes == end + nbytes and not header.flags & _RESERVED
+            sound = header.cbytes == end + nbytes and not header.flags & RESERVED
         else:
             sound = edges[0] == end and edges[-2] < edges[-1]
         return cls(header, array("I", offsets), array("I", edges)) if sound else None

@@ -104,15 +104,12 @@ def content_size(data: Bytes) -> int | None:
     return total if known else None
 
 
-def are_single_frames(pieces: Sequence[Bytes], size: int) -> bool:
-    """Whether each is just one frame, which needs no dictionary and may hold `size` bytes."""
-    if size <= _JOINED_BYTES and len(pieces) > 2:
-        pieces = [pieces[0], *_unusual(b"".join(pieces), list(map(len, pieces)))]
-    return all(
-        _starts_frame(piece)
-        and not piece[4] & 0b1011  # a reserved bit, and the width of a dictionary's number
-        and _frame(piece, 0) in ((len(piece), size), (len(piece), None))
-        for piece in pieces
+def is_single_frame(data: Bytes, size: int) -> bool:
+    """Whether it is just one frame, which needs no dictionary and may hold `size` bytes."""
+    return (
+        _starts_frame(data)
+        and not data[4] & 0b1011  # a reserved bit, and the width of a dictionary's number
+        and _frame(data, 0) in ((len(data), size), (len(data), None))
     )
 
 

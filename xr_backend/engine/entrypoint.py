@@ -32,8 +32,8 @@ class Entrypoint(BackendEntrypoint):
         How local files are read.
     chunk_cache : bytes, or a size such as "1GB"
         How much of the decoded chunks each process keeps.
-    decompress : "host" or "device"
-        Where chunks that go to a GPU are decompressed.
+    decompress : "host", "device" or "auto"
+        Where chunks that go to a GPU are decompressed. `xr_backend.explain` says what "auto" picks.
     extra_codecs : name or names
         The codecs that other packages register with numcodecs, and that may be loaded.
     external_files : bool

@@ -19,7 +19,7 @@ static bool add_row(Table *table, const Size *row) {
 }
 
 static bool stage_stream(Staging *job, Codec codec, Bytes in, Size target, Size size) {
-    if (codec == BLOSCLZ || !unwrap(&codec, &in, size)) return false;
+    if (!unwrap(&codec, &in, size)) return false;
     if (!in.size || in.size > INT_MAX || size > INT_MAX) return false;
     if (codec != RAW && target % job->output_alignment) return false;
     Size start = job->used + (codec == RAW ? 0 : -job->used & (job->input_alignment - 1));
@@ -46,7 +46,7 @@ static bool stage_block(Staging *job, const Chunk *chunk, Bytes *in, Size target
 
 bool stage_chunk(Staging *job, Bytes stored, Size target) {
     Chunk chunk = {.format = &job->format};
-    if (!chunk_open(&chunk, (Stored){.bytes = stored})) return false;
+    if (!chunk_open(&chunk, (Stored){.bytes = stored}) || chunk.codec == BLOSCLZ) return false;
     Bytes frame = chunk.stored.bytes;
     Size head = chunk.framed ? BLOSC_HEADER + 4 * chunk.block_count : 0, taken = head, size;
     for (Block block; chunk.next_block < chunk.block_count;) {

@@ -10,7 +10,7 @@ from xr_backend.indexing.positions import Positions, as_index
 from xr_backend.masks.footprint import Footprint
 from xr_backend.memory.cuda import load_cupy, plain
 from xr_backend.memory.cuda_prototype import as_block
-from xr_backend.read.cuda.place import send
+from xr_backend.memory.pinned import send
 from xr_backend.read.transform import Transform
 from xr_backend.reduce.blocks import add
 from xr_backend.reduce.fold import Fold, Job

@@ -17,6 +17,7 @@ from xr_backend.masks.frames import Frames
 from xr_backend.masks.totals import Totals
 from xr_backend.memory.cuda import allocating, is_on_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype
+from xr_backend.read.cuda.values import Batch
 from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
@@ -77,13 +78,12 @@ class Reduction:
                 shape = frames.total, footprint.regions
                 with allocating(prototype.device, shape, np.dtype(float)):
                     sums = DeviceTotals(footprint, frames.total, self.fold)
-                    read_tiles(
-                        source,
-                        plan,
-                        lambda v: sums.add(*arrange(v.tile, v.stack())),
-                        width,
-                        whole=True,
-                    )
+
+                    def add(batch: Batch) -> None:
+                        for tile, stack in batch.stacks():
+                            sums.add(*arrange(tile, stack))
+
+                    read_tiles(source, plan, add, width, whole=True)
                     return sums.result(frames.numbers)
         compiled = array.options.kernels == "compiled"
         totals = Totals(footprint, frames.total, self.fold, compiled=compiled)

@@ -5,12 +5,15 @@ from __future__ import annotations
 import threading
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.memory.cuda import load_cupy
+from xr_backend.runtime import tally
+from xr_backend.runtime.threads import CORES
 
 _SMALLEST = 2**16
 
@@ -18,7 +21,8 @@ _SMALLEST = 2**16
 class PinnedPool:
     """Lends buffers, which come back when their last view is dropped.
 
-    It never waits. Past its limit it lends ordinary memory, which is only slower to upload.
+    At its limit it waits for the device to finish with some, and never for another thread, which
+    may itself be waiting. Failing that it lends ordinary memory, which is only slower to upload.
     """
 
     def __init__(self, limit: int) -> None:
@@ -26,16 +30,39 @@ class PinnedPool:
         self._lock = threading.Lock()
         self._idle: list[Any] = []  # the longest idle first
         self._returned: deque[Any] = deque()  # finalisers run at any moment, so take no lock
+        self._in_flight: deque[tuple[Any, NDArray[Any]]] = deque()  # each after its event
 
-    def take(self, nbytes: int) -> NDArray[np.uint8]:
-        """At least `nbytes` bytes. Keep a view of them until the GPU has finished with them."""
-        with self._lock:
-            memory = self._find(max(_SMALLEST, 1 << (nbytes - 1).bit_length()))
+    def take(self, nbytes: int, make_room: Callable[[], None] | None = None) -> NDArray[np.uint8]:
+        """At least `nbytes` bytes. `make_room` uploads what the caller holds, if all are held."""
+        size = max(_SMALLEST, 1 << (nbytes - 1).bit_length())
+        memory = self._wait_for(size)
+        if memory is None and make_room:
+            make_room()
+            memory = self._wait_for(size)
         if memory is None:
             return np.empty(nbytes, np.uint8)
         buffer = np.frombuffer(memory, np.uint8)
         weakref.finalize(buffer, self._returned.append, memory).atexit = False
         return buffer
+
+    def keep(self, buffer: NDArray[Any]) -> None:
+        """Until the device has done what is now queued on the current stream."""
+        self._in_flight.append((mark(), buffer))
+
+    def collect(self) -> None:
+        """Let go of what the device has finished with."""
+        with self._lock:
+            while self._in_flight and self._in_flight[0][0].done:
+                self._in_flight.popleft()
+
+    def _wait_for(self, size: int) -> Any:
+        while True:
+            self.collect()
+            with self._lock:
+                if (memory := self._find(size)) is not None or not self._in_flight:
+                    return memory
+                oldest = self._in_flight[0][0]
+            oldest.synchronize()
 
     def _find(self, size: int) -> Any:
         while self._returned:
@@ -56,4 +83,34 @@ class PinnedPool:
         return cuda.PinnedMemoryPointer(memory, 0)
 
 
-POOL = PinnedPool(512 * 2**20)
+POOL = PinnedPool(64 * 2**20 * min(max(CORES, 8), 64))
+
+
+def mark() -> Any:
+    """An event after all that is queued on the current stream. A thread that awaits it sleeps."""
+    event = load_cupy().cuda.Event(block=True, disable_timing=True)
+    event.record()
+    return event
+
+
+def upload(buffer: NDArray[np.uint8], target: Any) -> None:
+    """Queue a copy of the pool's memory to this pointer of CuPy's, on the current stream."""
+    if len(buffer):
+        target.copy_from_host_async(buffer.ctypes.data, len(buffer))
+        POOL.keep(buffer)
+        tally.add(uploads=1)
+
+
+def download(source: Any, buffer: NDArray[np.uint8]) -> None:
+    """Queue the reverse, for a report on the device's work, which is not counted."""
+    source.copy_to_host_async(buffer.ctypes.data, len(buffer))
+    POOL.keep(buffer)
+
+
+def send(values: NDArray[Any]) -> Any:
+    """Queue the upload of a small table. From ordinary memory, that may wait for the stream."""
+    buffer = POOL.take(values.nbytes)[: values.nbytes]
+    buffer.view(values.dtype).reshape(values.shape)[...] = values
+    table = load_cupy().empty(values.shape, values.dtype)
+    upload(buffer, table.data)
+    return table

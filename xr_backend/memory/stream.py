@@ -1,46 +1,63 @@
-"""A copy stream, borrowed for one read, and ordered with the caller's stream."""
+"""The few streams that all reads to a device share, and one read's work on them."""
 
 from __future__ import annotations
 
 import threading
-from collections import defaultdict, deque
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from xr_backend.memory import pinned
 from xr_backend.memory.cuda import load_cupy
-from xr_backend.runtime import tally
 
-_IN_FLIGHT = 2  # submissions that the host may be ahead of the device
-
-# CuPy pools memory by stream, so reads that share streams share their scratch memory too.
-_idle_streams: defaultdict[int, deque[Any]] = defaultdict(deque)
+_BYTES_A_LANE = 4 * 2**30  # of the device's memory, of which a lane's scratch is a small part
+_FEWEST, _MOST = 2, 8  # CUDA has eight queues to a device, so more streams would share them
 
 
-class Submission:
-    """Work that one thread queues. Its host buffers are kept until the device has done it."""
+@dataclass(eq=False)
+class _Lane:
+    """CuPy pools memory by stream, so one batch after another has the same scratch memory."""
 
+    stream: Any
+    lock: threading.Lock = field(default_factory=threading.Lock)
+    last: Any = None  # the event after its work
+
+
+class _Lanes:
     def __init__(self) -> None:
-        self.buffers: list[NDArray[np.uint8]] = []
-        self.checks: list[Callable[[], None]] = []  # called once the device has done it
-        self.done: Any = None
+        self._lock = threading.Lock()
+        self._by_device: dict[int, deque[_Lane]] = {}  # the last used first
 
-    def upload(self, buffer: NDArray[np.uint8], into: Any = None) -> Any:
-        """Queue a copy of these bytes to the device, and return where they will be."""
-        self.buffers.append(buffer)
-        into = load_cupy().empty(len(buffer), np.uint8) if into is None else into
-        if len(buffer):
-            into.data.copy_from_host_async(buffer.ctypes.data, len(buffer))
-            tally.add(uploads=1)
-        return into
+    def pick(self) -> _Lane:
+        """Of the current device: the idle one that was used last, or else the longest unused."""
+        cuda = load_cupy().cuda
+        with self._lock:
+            if (lanes := self._by_device.get(device := cuda.Device().id)) is None:
+                count = min(max(cuda.Device().mem_info[1] // _BYTES_A_LANE, _FEWEST), _MOST)
+                lanes = deque(_Lane(cuda.Stream(non_blocking=True)) for _ in range(count))
+                self._by_device[device] = lanes
+            idle = (x for x in lanes if not x.lock.locked() and (x.last is None or x.last.done))
+            lanes.remove(lane := next(idle, lanes[-1]))
+            lanes.appendleft(lane)
+        return lane
 
-    def finish(self) -> None:
-        self.done.synchronize()
-        for check in self.checks:
-            check()
+
+_LANES = _Lanes()
+
+
+@dataclass
+class Submission:
+    """One batch's work."""
+
+    before: Any  # the event after the read's earlier batches
+    checks: list[Callable[[], None]] = field(default_factory=list)  # called once it is done
+    done: Any = None
+
+    def follow(self) -> None:
+        """What is queued from here on comes after the read's earlier batches."""
+        load_cupy().cuda.get_current_stream().wait_event(self.before)
 
 
 class ReadStream:
@@ -51,41 +68,44 @@ class ReadStream:
     """
 
     def __enter__(self) -> ReadStream:
-        self._cuda = cuda = load_cupy().cuda
-        self._device = cuda.Device().id
-        try:
-            self._stream = _idle_streams[self._device].pop()
-        except IndexError:
-            self._stream = cuda.Stream(non_blocking=True)
-        self._stream.wait_event(cuda.get_current_stream().record())
+        self._cuda = load_cupy().cuda
+        self._device = self._cuda.Device().id
+        self._start = self._last = pinned.mark()
         self._lock = threading.Lock()
-        self._submissions: deque[Submission] = deque()
+        self._unchecked: deque[Submission] = deque()
         self._open = True
         return self
 
     @contextmanager
     def submit(self) -> Iterator[Submission]:
-        """Make the stream and its device current, in any thread, for one thread at a time."""
-        with self._lock, self._cuda.Device(self._device), self._stream:
+        """Make a lane's stream and its device current, in any thread, for one thread at a time."""
+        with self._lock, self._cuda.Device(self._device):
             if not self._open:
                 raise RuntimeError("The read was interrupted.")
-            self._submissions.append(submission := Submission())
-            try:
-                yield submission
-            finally:
-                submission.done = self._stream.record(
-                    self._cuda.Event(block=True, disable_timing=True)
-                )
-            while len(self._submissions) > _IN_FLIGHT:
-                self._submissions[0].finish()
-                self._submissions.popleft()
+            lane, submission = _LANES.pick(), Submission(self._last)
+            with lane.lock, lane.stream:
+                lane.stream.wait_event(self._start)
+                try:
+                    yield submission
+                finally:
+                    submission.follow()
+                    self._last = lane.last = submission.done = pinned.mark()
+            self._unchecked.append(submission)
+            self._check()
 
     def __exit__(self, kind: object, *_: object) -> None:
         with self._lock:
             self._open = False
-            self._stream.synchronize()
-        _idle_streams[self._device].append(self._stream)
-        submissions, self._submissions = self._submissions, deque()
-        if kind is None:
-            for check in (check for submission in submissions for check in submission.checks):
+            self._last.synchronize()
+        pinned.POOL.collect()
+        try:
+            if kind is None:
+                self._check()
+        finally:
+            self._unchecked.clear()
+
+    def _check(self) -> None:
+        """Those that are done, without waiting for any."""
+        while self._unchecked and self._unchecked[0].done.done:
+            for check in self._unchecked.popleft().checks:
                 check()

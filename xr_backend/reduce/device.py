@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import struct
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from xr_backend.memory.cuda import is_on_device, load_cupy
-from xr_backend.read.cuda import place
+from xr_backend.memory.pinned import send
+from xr_backend.read.cuda.launch import THREADS, as_argument, launch
+from xr_backend.read.cuda.place import rule_of
 from xr_backend.reduce.fold import MOST_AXES, Job
 
-_THREADS, _MAX_BLOCKS = 256, 2**16
+_MAX_BLOCKS = 2**16
 _BUSY = 2**17  # about as many threads as a large GPU runs at once
 _FEWEST, _FAN_IN = 16, 64  # the values that a thread takes, and the parts that it joins
 
@@ -31,7 +30,7 @@ class _Dim(NamedTuple):
 def add_on_device(job: Job) -> None:
     """Queue it on the current stream of the current device. The job must have terms."""
     fold, totals, values, transform, weights, terms = job
-    rule = place.rule_of(transform.widening, values.dtype)
+    rule = rule_of(transform.widening, values.dtype)
     assert terms is not None
     assert rule is not None
     count = terms.table.shape[1]
@@ -44,7 +43,7 @@ def add_on_device(job: Job) -> None:
         return
     fastest = min((abs(dim.values) for dim in kept), default=math.inf)
     others = [dim.values for dim in reduced] + [steps[0][-1]] * (terms.longest > 1)
-    argument = place.as_argument(
+    argument = as_argument(
         struct.pack(
             "=23q2d",
             *(0 if array is None else array.data.ptr for array in (values, weights, totals)),
@@ -73,12 +72,8 @@ def add_on_device(job: Job) -> None:
     _launch("finish", totals.shape[-1] * each, argument, found, parts)
 
 
-def kernel_source() -> str:
-    return place.kernel_source(__name__, "fold.cu")
-
-
 def _there(table: Any) -> Any:
-    return table if table is None or is_on_device(table) else place.send(table)
+    return table if table is None or is_on_device(table) else send(table)
 
 
 def _steps(array: Any, ndim: int = 0) -> list[int]:
@@ -105,10 +100,4 @@ def _packed(dims: list[_Dim]) -> bytes:
 
 
 def _launch(name: str, threads: int, *arguments: Any) -> None:
-    given = tuple(np.int64(each) if isinstance(each, int) else each for each in arguments)
-    _kernel(name)((min(-(-threads // _THREADS), _MAX_BLOCKS),), (_THREADS,), given)
-
-
-@functools.cache
-def _kernel(name: str) -> Any:
-    return load_cupy().RawKernel(kernel_source(), name)
+    launch("reduce/fold.cu", name, (min(-(-threads // THREADS), _MAX_BLOCKS),), *arguments)

@@ -67,7 +67,7 @@ class Options:
     missing_chunks: Literal["fill", "nan", "warn", "raise"] = "fill"
     io: Literal["buffered", "mmap", "direct"] = "buffered"
     chunk_cache: int = 0
-    decompress: Literal["host", "device"] = "host"
+    decompress: Literal["host", "device", "auto"] = "host"
     kernels: Literal["compiled", "numpy"] = "compiled"  # if they were built
     extra_codecs: tuple[str, ...] = ()  # those of other packages that may be loaded
     external_files: bool = False  # whether HDF5 may lead to other files
@@ -94,7 +94,7 @@ _CHOICES = {
     "unpack_dtype": ("float32", "float64"),
     "missing_chunks": ("fill", "nan", "warn", "raise"),
     "io": ("buffered", "mmap", "direct"),
-    "decompress": ("host", "device"),
+    "decompress": ("host", "device", "auto"),
     "kernels": ("compiled", "numpy"),
     "key_separator": (".", "/"),
     "forbidden_is_missing": (False, True),

@@ -1,41 +1,50 @@
-"""The decoder that uploads chunks still compressed, for nvCOMP to decode a batch at a time."""
+"""The decoder that uploads chunks still compressed, for the device to decode a batch at a time."""
 
 from __future__ import annotations
 
 import math
+from bisect import bisect
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from functools import partial
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.catalog.stored import StoredArray
 from xr_backend.errors import CorruptDataError
+from xr_backend.kernels import native
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.memory.stream import ReadStream, Submission
-from xr_backend.read.cuda.batches import Batch, Batching, aligned
+from xr_backend.read.cuda import nvcomp
+from xr_backend.read.cuda.batches import ALIGNMENT, Batching, Room, aligned
 from xr_backend.read.cuda.framing import Framing
-from xr_backend.read.cuda.nvcomp import Decompressor
 from xr_backend.read.cuda.place import Rule, place
-from xr_backend.read.cuda.values import DeviceSink, Values, dense_box
+from xr_backend.read.cuda.streams import Layout, Streams, room_needed, stage
+from xr_backend.read.cuda.values import Batch, DeviceSink, Values, dense_box
+from xr_backend.read.cuda.work import Failures, Work, scratch_size
 from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.plan import Tile
 from xr_backend.read.source import Source
 from xr_backend.read.stages import Decoder, Part, Pieces
 from xr_backend.runtime import tally
 
-BATCH_BYTES = 64 * 2**20  # once decoded; zstd needs three times as much again in scratch
-_JOINED_BYTES = 2**14  # larger frames are copied without the GIL
+BATCH_BYTES = 512 * 2**20  # of device memory: stored bytes, decoded ones twice, and nvCOMP's own
+_TILES_A_BATCH = 64
+_MOST_CHUNKS = 2**14  # in a tile, since zstd takes 7 kB of scratch for each, however small
 
 
 class _Staged(NamedTuple):
     tile: Tile
+    room: Room
+    streams: Streams
     stride: int  # between the chunks of its stack
-    entries: NDArray[np.int64]  # as nvCOMP takes them, with addresses from the batch's start
-    start: int  # of its stack
+    span: range  # the bytes of its stack that the device holds
     holes: NDArray[np.bool_] | None
 
 
-class NvcompDecoder(Batching, Decoder):
+class NvcompDecoder(Batching[_Staged], Decoder):
     """Leaves to the `host`'s decoder any tile that has an unusual chunk."""
 
     def __init__(
@@ -47,80 +56,67 @@ class NvcompDecoder(Batching, Decoder):
         nbytes: int,
         host: HostDecoder,
     ) -> None:
-        super().__init__(min(BATCH_BYTES // 2, 2 * nbytes), BATCH_BYTES)
-        self._source, self._array, self._framing = source, source.array, framing
-        self._stream, self._sink, self._host = stream, sink, host
-        self._nvcomp = Decompressor(framing.format)
-        self.tile_items = max(1, BATCH_BYTES // framing.dtype.itemsize)
+        super().__init__(stream, 2 * nbytes, BATCH_BYTES)
+        self._source, self._framing, self._device = source, framing, load_cupy().cuda.Device().id
+        self._sink, self._host = sink, host
+        self._compiled = native.in_use(source.array.options)
+        inputs, outputs = zip(*map(nvcomp.alignments, nvcomp.FORMATS), strict=True)
+        self._alignments = max(inputs), max(outputs)
+        most = min(BATCH_BYTES // _TILES_A_BATCH, _MOST_CHUNKS * source.array.largest_chunk)
+        self.most_items = most // framing.dtype.itemsize
+        self.tile_items = max(1, self.most_items // 4)
 
     def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
-        assert isinstance(pieces, Pieces)  # nvCOMP's codecs have no parts
-        chunk_bytes = math.prod(tile.chunk_shape) * self._framing.dtype.itemsize
-        frames = self._framing.frames([p for p in pieces.tolist() if p is not None], chunk_bytes)
-        if frames is None:
+        size = math.prod(tile.chunk_shape) * self._framing.dtype.itemsize + self._framing.trailer
+        layout = Layout(size, aligned(size), self._alignments)
+        room = self._reserve(room_needed(pieces, layout))
+        streams = stage(self._framing, layout, pieces, room.content, self._compiled)
+        if streams is None:
             return self._host.decode(tile, pieces, version)
-        holes = pieces.holes(len(tile.cell)) if len(frames) < tile.count else None
+        span, holes = range(tile.count * layout.stride), None
+        if isinstance(pieces, Part):
+            (first, *_), (last, length, *_) = streams.blocks[[0, -1]].tolist()
+            span = range(first - first % ALIGNMENT, aligned(last + length))
+        elif pieces.places[0].min() < 0:
+            holes = pieces.holes(len(tile.cell))
         self._host.holes.see(tile, holes)
-        numbers = np.arange(tile.count) if holes is None else np.flatnonzero(~holes)
-        stride = aligned(chunk_bytes, self._nvcomp.output_alignment)
-        sizes = np.fromiter(map(len, frames), np.int64, len(frames))
-        spaces = sizes + -sizes % self._nvcomp.input_alignment
-        size, weight = int(spaces.sum()), aligned(tile.count * stride)
-
-        batch = self._borrow(size, weight)
-        start = batch.weight
-        at, room = batch.reserve(size, weight)
-        _join(frames, spaces - sizes, room)
-        entries = np.empty((len(frames), 4), np.int64)
-        entries[:, 0], entries[:, 1] = at + spaces.cumsum() - spaces, sizes
-        entries[:, 2], entries[:, 3] = start + numbers * stride, chunk_bytes
-        batch.items.append(_Staged(tile, stride, entries, start, holes))
-        self._give_back(batch)
+        tally.add(chunks_decoded=tile.count - (0 if holes is None else int(holes.sum())))
+        with load_cupy().cuda.Device(self._device):
+            weight = room.size + 2 * len(span) + scratch_size(streams.streams)
+        self._add(_Staged(tile, room, streams, layout.stride, span, holes), weight)
 
     def flush(self) -> None:
         super().flush()
         self._host.flush()
 
-    def _send(self, batch: Batch) -> None:
-        dtype = self._framing.dtype
-        with self._stream.submit() as submission:
-            frames = submission.upload(batch.buffer[: batch.used])
-            stacks = load_cupy().empty(batch.weight, np.uint8)
-            if any(item.holes is not None for item in batch.items):
-                box = dense_box(stacks.data.ptr, [batch.weight // dtype.itemsize], dtype.itemsize)
-                place(box, box, Rule.filling(np.asarray(self._array.meta.fill).astype(dtype)))
-            self._decompress(submission, batch.items, frames, stacks)
-            for tile, stride, _, start, holes in batch.items:
-                strides = stride, *self._framing.strides(tile.chunk_shape)
-                address = stacks.data.ptr + start
-                self._sink(Values(tile, self._source, address, strides, dtype, holes))
-
-    def _decompress(
-        self, submission: Submission, items: list[_Staged], frames: Any, stacks: Any
-    ) -> None:
-        entries = np.concatenate([item.entries for item in items])
-        entries += frames.data.ptr, 0, stacks.data.ptr, 0
-
-        def failed(entry: int, reason: str) -> None:
-            item, row = [(item, row) for item in items for row in item.entries][entry]
-            cell = item.tile.object_cell(self._array.meta, (row[2] - item.start) // item.stride)
-            with self._array.location(self._array.key(cell)):
-                raise CorruptDataError(
-                    f"nvCOMP could not decode a chunk ({reason}). Copy or write this object "
-                    "again. To learn what is damaged, read it with decompress='host'."
-                )
-
-        if len(entries):
-            self._nvcomp.decompress(submission, entries, failed)
-            tally.add(chunks_decoded=len(entries))
+    def _queue(self, items: list[_Staged], submission: Submission) -> None:
+        framing, rooms = self._framing, [item.room for item in items]
+        *starts, size = accumulate([len(item.span) for item in items], initial=0)
+        origins = [start - item.span.start for start, item in zip(starts, items, strict=True)]
+        fill = self._source.array.meta.fill.astype(framing.dtype)
+        work = Work([item.streams for item in items], rooms, origins, size, BATCH_BYTES)
+        if any(item.holes is not None for item in items):
+            box = dense_box(work.result, [size // fill.itemsize], fill.itemsize)
+            place([(box, box)], Rule.filling(fill))
+        stacks = [(item.tile, item.stride) for item in items]
+        submission.checks.append(partial(_check, self._source.array, work.decode(), stacks, starts))
+        tiles = [
+            Values(tile, work.result + at, (stride, *framing.strides(tile.chunk_shape)), holes)
+            for (tile, _, _, stride, _, holes), at in zip(items, origins, strict=True)
+        ]
+        submission.follow()
+        self._sink(Batch(self._source, framing.dtype, tiles))
 
 
-def _join(frames: list[Any], gaps: NDArray[np.int64], room: NDArray[np.uint8]) -> None:
-    """Copy the frames into `room`, with a gap of so many bytes after each."""
-    if gaps.any():
-        pairs = zip(frames, map(bytes, gaps.tolist()), strict=True)
-        frames = [part for pair in pairs for part in pair]
-    if len(room) <= _JOINED_BYTES * len(frames):
-        room.data[:] = b"".join(frames)
-    else:
-        np.concatenate([np.frombuffer(frame, np.uint8) for frame in frames], out=room)
+def _check(
+    array: StoredArray, failures: Failures, stacks: list[tuple[Tile, int]], starts: list[int]
+) -> None:
+    """Each of the `stacks` is a tile and its stride."""
+    for offset, reason in failures:
+        tile, stride = stacks[n := bisect(starts, offset) - 1]
+        cell = tile.object_cell(array.meta, (offset - starts[n]) // stride)
+        with array.location(array.key(cell)):
+            raise CorruptDataError(
+                f"nvCOMP could not decode a chunk ({reason}). Copy or write this object again. "
+                "To learn what is damaged, read it with decompress='host'."
+            )

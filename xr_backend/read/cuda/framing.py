@@ -1,4 +1,4 @@
-"""Which arrays and chunks nvCOMP may be given, as far as the host can tell without decoding."""
+"""Which arrays' codecs a GPU can undo."""
 
 from __future__ import annotations
 
@@ -7,25 +7,28 @@ from dataclasses import dataclass
 import numpy as np
 
 from xr_backend.catalog.metadata import ArrayMeta
+from xr_backend.codecs.blosc import Blosc
 from xr_backend.codecs.chain import Chain
 from xr_backend.codecs.checksums import Checksum
-from xr_backend.codecs.zstd import are_single_frames
-from xr_backend.read.cuda.nvcomp import MAX_CHUNK_BYTES, Format
+from xr_backend.kernels.native import Codec, Codecs
+from xr_backend.read.host.kernel import codecs_of
 
-_FORMATS: dict[str, Format] = {"zstd": "Zstd", "gzip": "Gzip"}
+_FLETCHER32 = Checksum("fletcher32")
 
 
 class Undecodable(Exception):
-    """Why nvCOMP cannot decode an array. A signal, which never reaches a user."""
+    """Why a GPU cannot decode an array. A signal, which never reaches a user."""
 
 
 @dataclass(frozen=True)
 class Framing:
-    """A chain that nvCOMP can decode: transposes, bytes, one compressor, and checksums."""
+    """A chain that a GPU can decode: transposes, bytes, a shuffle, one compressor, checksums."""
 
     chain: Chain
-    format: Format
-    checksums: tuple[Checksum, ...]
+    codecs: Codecs  # the shuffle and the compressor
+    checksums: tuple[Checksum, ...]  # of the compressed bytes
+    compiled: Codecs | None  # all of those, if the host's kernel knows them
+    trailer: int  # the bytes that follow a chunk's values once it is decompressed
 
     @property
     def dtype(self) -> np.dtype:
@@ -36,39 +39,24 @@ class Framing:
         """Those of a decompressed chunk, along the array's own axes."""
         return tuple(stride * self.dtype.itemsize for stride in self.chain.strides(shape))
 
-    def frames(self, pieces: list[memoryview], size: int) -> list[memoryview] | None:
-        """Chunks of `size` bytes without their checksums, which must be right.
-
-        None if any is unusual, and so is for the host to decode or refuse.
-        """
-        for checksum in reversed(self.checksums):
-            pieces = list(map(checksum.strip, pieces))
-        if self.format == "Zstd":
-            sound = are_single_frames(pieces, size)
-        else:
-            sound = all(_is_one_gzip_member(piece, size) for piece in pieces)
-        return pieces if sound and size <= MAX_CHUNK_BYTES else None
-
 
 def framing_of(meta: ArrayMeta) -> Framing | None:
     """None if there is nothing to decompress. Raises `Undecodable` if only the host can."""
-    chain = meta.chain
-    checksums = tuple(step for step in chain.compressors if isinstance(step, Checksum))
-    others = [step.name for step in chain.compressors if not isinstance(step, Checksum)]
-    if chain.is_strided:
-        if not others:
-            return None
-        if len(others) == 1 and chain.compressors[0].name in _FORMATS:
-            if chain.dtype.name == "bfloat16" and not chain.stored_dtype.isnative:
-                raise Undecodable("it holds big-endian bfloat16")
-            return Framing(chain, _FORMATS[others[0]], checksums)
-    raise Undecodable(
-        "nvCOMP needs bytes compressed by zstd or gzip alone, and its codecs are "
-        + ", ".join(step.name for step in chain.steps)
-    )
-
-
-def _is_one_gzip_member(data: memoryview, size: int) -> bool:
-    """Whether it starts as a member does, and ends with the size of the whole (RFC 1952)."""
-    starts = len(data) > 18 and data[:3] == b"\x1f\x8b\x08" and data[3] < 32
-    return starts and int.from_bytes(data[-4:], "little") == size
+    chain, checksums = meta.chain, list[Checksum]()
+    steps = list(chain.compressors)
+    while steps and isinstance(last := steps[-1], Checksum):
+        checksums.insert(0, last)
+        steps.pop()
+    # NetCDF-4 takes its checksum before it compresses. zlib's own covers the same bytes.
+    trailer = 4 if steps[:1] == [_FLETCHER32] and steps[-1].name == "zlib" else 0
+    steps = steps[bool(trailer) :]
+    if not chain.is_strided or (codecs := codecs_of(tuple(steps))) is None:
+        names = ", ".join(step.name for step in chain.steps)
+        raise Undecodable(f"its codecs are {names}, which a GPU cannot undo")
+    if codecs.codec is Codec.RAW:
+        return None
+    if isinstance(blosc := steps[0], Blosc) and blosc.cname in ("blosclz", "snappy"):
+        raise Undecodable(f"a GPU cannot undo Blosc with {blosc.cname}")
+    if chain.dtype.name == "bfloat16" and not chain.stored_dtype.isnative:
+        raise Undecodable("it holds big-endian bfloat16")
+    return Framing(chain, codecs, tuple(checksums), codecs_of((*steps, *checksums)), trailer)

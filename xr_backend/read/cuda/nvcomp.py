@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import ctypes
 import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from ctypes import byref, c_size_t, c_void_p
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.errors import DeviceError
+from xr_backend.kernels.native import Codec
 from xr_backend.memory import pinned
 from xr_backend.memory.cuda import load_cupy
-from xr_backend.memory.stream import Submission
+from xr_backend.read.cuda.launch import launch
 
-Format = Literal["Zstd", "Gzip"]
-MAX_CHUNK_BYTES = 2**31 - 1
+FORMATS = {Codec.ZSTD: "Zstd", Codec.LZ4: "LZ4", Codec.ZLIB: "Deflate", Codec.GZIP: "Gzip"}
+_WRONG_SUM = -2  # a status of our own
 
 
 class _Options(ctypes.Structure):
@@ -42,60 +43,74 @@ def load_library() -> ctypes.CDLL:
     return library
 
 
-class Decompressor:
-    """Decodes chunks of one format on the current device."""
+def alignments(codec: Codec) -> tuple[int, int]:
+    """Those that inputs and outputs need on the current device."""
+    found = (c_size_t * 3)()
+    _call(codec, "GetRequiredAlignments", _Options(), found)
+    return found[0], found[1]
 
-    def __init__(self, name: Format) -> None:
-        self._library, self._prefix = load_library(), f"nvcompBatched{name}Decompress"
-        alignments = (c_size_t * 3)()
-        self._call("GetRequiredAlignments", _Options(), alignments)
-        self.input_alignment, self.output_alignment = alignments[:2]
 
-    def decompress(
-        self, submission: Submission, entries: NDArray[np.int64], failed: Callable[[int, str], None]
-    ) -> None:
-        """Queue one call. An entry is a row: input address and size, output address and size.
+def scratch_size(codec: Codec, sizes: NDArray[np.int64]) -> int:
+    """For streams that decode to these sizes, on the current device."""
+    size = c_size_t()
+    count, largest, total = (c_size_t(int(n)) for n in (len(sizes), sizes.max(), sizes.sum()))
+    if hasattr(load_library(), _name(codec, "GetTempSizeAsync")):  # version 5
+        _call(codec, "GetTempSizeAsync", count, largest, _Options(), byref(size), total)
+    else:
+        _call(codec, "GetTempSize", count, largest, _Options(), byref(size), total, _stream())
+    return size.value
 
-        Once it is done, `failed` is given the first entry that did not decode to its size.
-        """
-        cupy, count = load_cupy(), len(entries)
-        stream = c_void_p(cupy.cuda.get_current_stream().ptr)
-        buffer = pinned.POOL.take(entries.nbytes)[: entries.nbytes]
-        buffer.view(np.int64).reshape(4, count)[...] = entries.T
-        table, report = submission.upload(buffer), cupy.empty(12 * count, np.uint8)
-        report.data.memset_async(0xFF, report.nbytes)  # so that no report is a bad report
-        scratch = cupy.empty(self._scratch_size(entries[:, 3], stream), np.uint8)
-        inputs, input_sizes, outputs, capacities = (
-            c_void_p(table.data.ptr + 8 * count * column) for column in range(4)
-        )
-        self._call(
-            "Async",
-            *(inputs, input_sizes, capacities, c_void_p(report.data.ptr), c_size_t(count)),
-            *(c_void_p(scratch.data.ptr), c_size_t(scratch.nbytes), outputs, _Options()),
-            *(c_void_p(report.data.ptr + 8 * count), stream),
-        )
-        report.data.copy_to_host_async(buffer.ctypes.data, report.nbytes)
 
-        def check() -> None:
-            sizes = buffer[: 8 * count].view(np.int64)
-            statuses = buffer[8 * count : 12 * count].view(np.int32)
-            for n in np.flatnonzero((statuses != 0) | (sizes != entries[:, 3]))[:1].tolist():
-                wrong_size = f"{sizes[n]} bytes in place of {entries[n, 3]}"
-                failed(n, f"status {statuses[n]}" if statuses[n] else wrong_size)
+def decompress(
+    codec: Codec, entries: NDArray[np.int64], scratch: range
+) -> Iterator[tuple[int, str]]:
+    """Queue one call. An entry is a row: input address and size, output address and size.
 
-        submission.checks.append(check)
+    Once it is done, the result tells of each entry that failed: its output's address, and why.
+    """
+    count = len(entries)
+    table, report = pinned.send(entries.T), load_cupy().empty(12 * count, np.uint8)
+    report.data.memset_async(0xFF, report.nbytes)  # so that no report is a bad report
+    inputs, input_sizes, outputs, capacities = (
+        c_void_p(table.data.ptr + 8 * count * column) for column in range(4)
+    )
+    sizes, statuses = report.data.ptr, report.data.ptr + 8 * count
+    _call(
+        codec,
+        "Async",
+        *(inputs, input_sizes, capacities, c_void_p(sizes), c_size_t(count)),
+        *(c_void_p(scratch.start), c_size_t(len(scratch)), outputs, _Options()),
+        *(c_void_p(statuses), _stream()),
+    )
+    if codec is Codec.ZLIB:
+        arguments = table, count, statuses, _WRONG_SUM
+        launch("read/cuda/streams.cu", "check_adler32", (count,), *arguments)
+    buffer = pinned.POOL.take(report.nbytes)[: report.nbytes]
+    pinned.download(report.data, buffer)
+    return _failures(entries, buffer)
 
-    def _scratch_size(self, sizes: NDArray[np.int64], stream: c_void_p) -> int:
-        size = c_size_t()
-        count, largest, total = (c_size_t(int(n)) for n in (len(sizes), sizes.max(), sizes.sum()))
-        if hasattr(self._library, f"{self._prefix}GetTempSizeAsync"):  # version 5
-            self._call("GetTempSizeAsync", count, largest, _Options(), byref(size), total)
+
+def _failures(entries: NDArray[np.int64], report: NDArray[np.uint8]) -> Iterator[tuple[int, str]]:
+    count = len(entries)
+    sizes, statuses = report[: 8 * count].view(np.int64), report[8 * count :].view(np.int32)
+    for n in np.flatnonzero((statuses != 0) | (sizes != entries[:, 3])).tolist():
+        *_, output, size = entries[n].tolist()
+        if statuses[n] not in (0, _WRONG_SUM):
+            yield output, f"status {statuses[n]}"
+        elif sizes[n] != size:
+            yield output, f"{sizes[n]} bytes in place of {size}"
         else:
-            self._call("GetTempSize", count, largest, _Options(), byref(size), total, stream)
-        return size.value
+            yield output, "its Adler-32 does not match"
 
-    def _call(self, suffix: str, *arguments: Any) -> None:
-        if status := getattr(self._library, self._prefix + suffix)(*arguments):
-            raise DeviceError(
-                f"{self._prefix}{suffix} failed with status {status}. Use decompress='host'."
-            )
+
+def _stream() -> c_void_p:
+    return c_void_p(load_cupy().cuda.get_current_stream().ptr)
+
+
+def _name(codec: Codec, suffix: str) -> str:
+    return f"nvcompBatched{FORMATS[codec]}Decompress{suffix}"
+
+
+def _call(codec: Codec, suffix: str, *arguments: Any) -> None:
+    if status := getattr(load_library(), name := _name(codec, suffix))(*arguments):
+        raise DeviceError(f"{name} failed with status {status}. Use decompress='host'.")

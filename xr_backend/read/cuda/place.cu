@@ -1,28 +1,32 @@
-// Moves a box of values from one layout to another, converting each on the way.
+// Moves boxes of values from one layout to another, converting each on the way.
+//
+// A box has under 2^31 items, so that a division is one multiplication. Moves, axes and lists of
+// offsets are at so many bytes from the start of one table.
 
-struct Walk {
-  const i64* table;  // each offset, or null for an even walk through chunks of `size` items
-  i64 start, step, stride, size, chunk_stride;
+struct Divisor {
+  unsigned factor, shift;
 };
 
 struct Axis {
-  i64 length;
-  Walk from, to;
+  Divisor by_length, by_size;
+  unsigned length, first, step;  // (first + index * step) / size chunks have been passed
+  unsigned from_list, to_list;   // if not 0, the offsets are listed there
+  i64 from_step, to_step, jump;  // in bytes: for each index, and for each chunk that is passed
 };
 
-struct Job {
+struct Move {
   const char* source;
   char* target;
-  i64 count, rank;
-  Rule rule;
-  Axis axes[MAX_RANK];  // the fastest first
+  unsigned count, rank;
+  i64 axes;  // the fastest first
 };
 
-__device__ __forceinline__ i64 offset_of(const Walk& walk, i64 index) {
-  if (walk.table) return walk.table[index];
-  i64 position = walk.start + index * walk.step;
-  i64 chunk = walk.size ? position / walk.size : 0;
-  return chunk * walk.chunk_stride + (position - chunk * walk.size) * walk.stride;
+struct SmallTable {
+  i64 words[256];  // one for each thread of a block
+};
+
+__device__ __forceinline__ unsigned divide(unsigned number, Divisor by) {
+  return u64(number) * by.factor >> by.shift;
 }
 
 __device__ __forceinline__ void store(char* address, int size, u64 bits) {
@@ -49,19 +53,31 @@ __device__ __forceinline__ void convert(const char* source, char* target, const 
   }
 }
 
-extern "C" __global__ void place(const Job job) {
-  i64 threads = i64(gridDim.x) * blockDim.x;
-  for (i64 item = i64(blockIdx.x) * blockDim.x + threadIdx.x; item < job.count; item += threads) {
-    i64 rest = item, from = 0, to = 0;
-#pragma unroll
-    for (int n = 0; n < MAX_RANK; ++n) {
-      if (n >= job.rank) break;
-      i64 outer = n + 1 < job.rank ? rest / job.axes[n].length : 0;
-      i64 index = rest - outer * job.axes[n].length;
-      from += offset_of(job.axes[n].from, index);
-      to += offset_of(job.axes[n].to, index);
-      rest = outer;
+// With no `table` in memory, it is the `small` one.
+extern "C" __global__ void place(const char* table, const SmallTable small, i64 moves, i64 count,
+                                 const Rule rule) {
+  __shared__ SmallTable copy;
+  if (!table) {
+    copy.words[threadIdx.x] = small.words[threadIdx.x];
+    __syncthreads();
+    table = (const char*)&copy;
+  }
+  const unsigned first = blockIdx.x * blockDim.x + threadIdx.x, threads = gridDim.x * blockDim.x;
+  for (i64 n = blockIdx.y; n < count; n += gridDim.y) {
+    const Move move = ((const Move*)(table + moves))[n];
+    const Axis* axes = (const Axis*)(table + move.axes);
+    for (unsigned item = first; item < move.count; item += threads) {
+      i64 from = 0, to = 0;
+      for (unsigned rest = item, each = 0; each < move.rank; ++each) {
+        const Axis& axis = axes[each];
+        const unsigned outer = divide(rest, axis.by_length), index = rest - outer * axis.length;
+        const unsigned chunk = divide(axis.first + index * axis.step, axis.by_size);
+        from += axis.from_list ? ((const i64*)(table + axis.from_list))[index]
+                               : index * axis.from_step + chunk * axis.jump;
+        to += axis.to_list ? ((const i64*)(table + axis.to_list))[index] : index * axis.to_step;
+        rest = outer;
+      }
+      convert(move.source + from, move.target + to, rule);
     }
-    convert(job.source + from, job.target + to, job.rule);
   }
 }

@@ -5,28 +5,30 @@ from __future__ import annotations
 import functools
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.memory.cuda import fits_device, load_cupy
+from xr_backend.indexing.positions import as_array
+from xr_backend.memory.cuda import fits_device
+from xr_backend.memory.pinned import send
+from xr_backend.read.cuda.launch import THREADS, as_argument, grid_for, launch
 from xr_backend.read.transform import Transform
-from xr_backend.runtime import tally
 
-MAX_RANK = MAX_MISSING = 8
+MAX_MISSING = 8
 _COPY, _TRUTH, _FILL, _UNPACK = 0, 1, 2, {"i": 3, "u": 4, "f": 5}
-_AXIS = struct.Struct("=13q")
-_THREADS, _ITEMS_PER_THREAD, _MAX_BLOCKS = 256, 8, 2**16
+_MOVE, _AXIS = struct.Struct("=2q2Iq"), struct.Struct("=9I4x3q")
+_MOST_ITEMS = 2**31 - 1
+_SMALL_TABLE = 8 * THREADS  # bytes that go with the launch, and need no upload
 
 
 class Walk(NamedTuple):
     """Some positions along an axis whose items are `stride` bytes apart.
 
-    If it has a `size`, the axis is made of chunks of so many items, `chunk_stride` bytes apart.
+    A source's may have a `size`: the axis is made of chunks of so many items, `chunk_stride` apart.
     """
 
     positions: range | NDArray[np.intp]
@@ -50,6 +52,11 @@ class Box(NamedTuple):
         """All of a CuPy array, or these positions along each of its axes."""
         index = list(map(range, block.shape)) if index is None else index
         return cls(block.data.ptr, list(map(Walk, index, block.strides)))
+
+    def cut(self, axis: int, part: slice) -> Box:
+        walks = list(self.walks)
+        walks[axis] = walks[axis]._replace(positions=walks[axis].positions[part])
+        return Box(self.address, walks)
 
 
 @dataclass(frozen=True)
@@ -126,68 +133,90 @@ def rule_of(transform: Transform, stored: np.dtype) -> Rule | None:
     )
 
 
-def place(source: Box, target: Box, rule: Rule) -> None:
-    """Queue the move on the current stream. The caller keeps both boxes' memory alive for it."""
-    start, end, axes = source.address, target.address, []
-    for read, write in zip(source.walks, target.walks, strict=True):
-        if len(read.positions) == 1:
-            start += read.offsets(int(read.positions[0]))
-            end += write.offsets(int(write.positions[0]))
+def place(moves: Iterable[tuple[Box, Box]], rule: Rule) -> None:
+    """Queue one launch on the current stream, from each source to its target.
+
+    The caller keeps the boxes' memory alive for it.
+    """
+    table = _Table()
+    for source, target in moves:
+        table.add(source, target)
+    if count := len(table.moves):
+        packed, there = b"".join([table.shapes, *table.moves]), 0
+        if len(packed) > _SMALL_TABLE:
+            packed, there = b"", send(np.frombuffer(packed, np.uint8))
+        small = as_argument(packed.ljust(_SMALL_TABLE, b"\0"))
+        arguments = there, small, len(table.shapes), count, as_argument(rule.struct)
+        launch("read/cuda/place.cu", "place", grid_for(count, table.items), *arguments)
+
+
+class _Table:
+    """Moves as the kernel takes them. Most have one shape, which is then there once."""
+
+    def __init__(self) -> None:
+        self.moves: list[bytes] = []
+        self.shapes = bytearray(8)  # so that nothing is at 0
+        self.items = 0
+        self._known: dict[bytes, int] = {}
+
+    def add(self, source: Box, target: Box) -> None:
+        lengths = [len(walk.positions) for walk in source.walks]
+        if (count := math.prod(lengths)) > _MOST_ITEMS:
+            axis = lengths.index(max(lengths))
+            for half in slice(lengths[axis] // 2), slice(lengths[axis] // 2, None):
+                self.add(source.cut(axis, half), target.cut(axis, half))
+        elif count:
+            start, end, axes = source.address, target.address, []
+            for read, write in zip(source.walks, target.walks, strict=True):
+                start += read.offsets(int(read.positions[0]))
+                end += write.offsets(int(write.positions[0]))
+                if len(read.positions) > 1:
+                    axes.append((abs(write.stride), self._axis(read, write)))
+            # Neighbouring threads should write neighbouring items.
+            shape = self._at(b"".join([axis for _, axis in sorted(axes)]))
+            self.moves.append(_MOVE.pack(start, end, count, len(axes), shape))
+            self.items += count
+
+    def _axis(self, read: Walk, write: Walk) -> bytes:
+        """Its offsets are from those of the first positions."""
+        first = step = from_list = to_list = from_step = to_step = jump = 0
+        positions, size = read.positions, read.size or 1
+        crosses = read.size and positions[0] // size != positions[-1] // size
+        if isinstance(positions, range) and not crosses:
+            from_step, size = positions.step * read.stride, 1
+        elif (
+            isinstance(positions, range) and max(positions[0], positions[-1]) + size <= _MOST_ITEMS
+        ):
+            from_step, jump = positions.step * read.stride, read.chunk_stride - size * read.stride
+            first, step = positions[0] % size, abs(positions.step)
+            if positions.step < 0:  # then it counts from the end of its first chunk
+                first, jump = size - 1 - first, -jump
         else:
-            axes.append((read, write))
-    # Neighbouring threads should write neighbouring items.
-    axes.sort(key=lambda pair: abs(pair[1].stride))
-    if len(axes) <= MAX_RANK:
-        return _launch(start, end, axes, rule)
-    reads, writes = zip(*axes[:-1], strict=True)
-    read, write = axes[-1]
-    for here, there in zip(read.positions, write.positions, strict=True):
-        here, there = start + read.offsets(int(here)), end + write.offsets(int(there))
-        place(Box(here, reads), Box(there, writes), rule)
+            from_list, size = self._listed(read), 1
+        if isinstance(write.positions, range):
+            to_step = write.positions.step * write.stride
+        else:
+            to_list = self._listed(write)
+        return _AXIS.pack(
+            *(*_divisor(len(positions)), *_divisor(size), len(positions), first, step),
+            *(from_list, to_list, from_step, to_step, jump),
+        )
+
+    def _listed(self, walk: Walk) -> int:
+        offsets = walk.offsets(as_array(walk.positions).astype(np.int64))
+        return self._at((offsets - offsets[0]).tobytes())
+
+    def _at(self, content: bytes) -> int:
+        if (at := self._known.get(content)) is None:
+            at = self._known[content] = len(self.shapes)
+            self.shapes += content
+        return at
 
 
-def send(values: NDArray[Any]) -> Any:
-    """Queue the upload of a small table. CUDA has read pageable memory when the call returns."""
-    cupy, values = load_cupy(), np.asarray(values, order="C")
-    table = cupy.empty(values.shape, values.dtype)
-    table.data.copy_from_host_async(values.ctypes.data, values.nbytes)
-    tally.add(uploads=1)
-    return table
-
-
-def kernel_source(module: str = __name__, name: str = "place.cu") -> str:
-    """A kernel's file, after the one that holds the transform."""
-    own, shared = (files(each.rpartition(".")[0]) for each in (module, __name__))
-    return shared.joinpath("transform.cu").read_text() + own.joinpath(name).read_text()
-
-
-def as_argument(job: bytes) -> NDArray[Any]:
-    """A structure that a kernel takes by value."""
-    return np.frombuffer(job, [("words", "int64", (len(job) // 8,))])
-
-
-def _launch(start: int, end: int, axes: list[tuple[Walk, Walk]], rule: Rule) -> None:
-    count = math.prod(len(read.positions) for read, _ in axes)
-    if not count:
-        return
-    tables = []  # CuPy's pool reuses them only for later work on this stream
-
-    def fields(walk: Walk) -> tuple[int, ...]:
-        if isinstance(walk.positions, range):
-            return 0, walk.positions.start, walk.positions.step, *walk[1:]
-        tables.append(send(walk.offsets(walk.positions.astype(np.int64))))
-        return tables[-1].data.ptr, 0, 0, 0, 0, 0
-
-    walks = b"".join(_AXIS.pack(len(a.positions), *fields(a), *fields(b)) for a, b in axes)
-    job = struct.pack("=4q", start, end, count, len(axes)) + rule.struct
-    job += walks.ljust(MAX_RANK * _AXIS.size, b"\0")
-    blocks = min(-(-count // (_THREADS * _ITEMS_PER_THREAD)), _MAX_BLOCKS)
-    _kernel()((blocks,), (_THREADS,), (as_argument(job),))
-
-
-@functools.cache
-def _kernel() -> Any:
-    return load_cupy().RawKernel(kernel_source(), "place")
+def _divisor(number: int) -> tuple[int, int]:
+    """`n * factor >> shift` is `n // number` below 2**31 (Granlund and Montgomery, 1994)."""
+    shift = 31 + (number - 1).bit_length()
+    return -(-(1 << shift) // number), shift
 
 
 def _swapped(dtype: np.dtype) -> int:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import warnings
 from typing import Any
 
+import numpy as np
+
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory import pinned
 from xr_backend.memory.cuda import allocating, load_cupy, plain
@@ -12,10 +14,11 @@ from xr_backend.memory.cuda import upload as upload_values
 from xr_backend.memory.prototype import fetch_allocator
 from xr_backend.memory.stream import ReadStream
 from xr_backend.read.cuda import upload
+from xr_backend.read.cuda.choice import choose, transforms_on_device
 from xr_backend.read.cuda.decompress import NvcompDecoder
-from xr_backend.read.cuda.framing import Framing, Undecodable, framing_of
-from xr_backend.read.cuda.place import Box, Rule, Walk, place, rule_of
+from xr_backend.read.cuda.place import Box, Rule, Walk, place
 from xr_backend.read.cuda.values import DeviceSink, convert, dense_box
+from xr_backend.read.fetch.chunk_files import has_chunk_files
 from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.host.read import place_values, read_on_host
 from xr_backend.read.loop import read
@@ -38,12 +41,10 @@ def read_into_device(source: Source, selection: Selection, width: int, out: Any)
 
 
 def runs_on_device(source: Source) -> bool:
-    """Whether the kernel can carry out the source's transform. If not, only the host can."""
-    if rule_of(source.transform, source.array.meta.dtype) is not None:
-        return True
-    if source.array.options.decompress == "device":
-        _say_once(source, "its attributes call for a decoding step that runs on the host")
-    return False
+    """Whether its values can be made there. It says once if chunks cannot be decompressed there."""
+    if (choice := choose(source)).refused:
+        _say_once(source, choice.reason)
+    return transforms_on_device(source)
 
 
 def read_tiles(
@@ -54,14 +55,15 @@ def read_tiles(
     What the sink queues follows the work on the caller's stream, and is done when this returns.
     """
     array = source.array
-    nbytes = plan.decoded_items * array.meta.dtype.itemsize
+    quickest = plan.as_one_shard() if has_chunk_files(array) else plan
+    nbytes = quickest.decoded_items * array.meta.dtype.itemsize
     with ReadStream() as stream:
         uploader = upload.Uploader(source, stream, sink, nbytes, whole)
         decoder: Decoder = (host := HostDecoder(array, uploader))
-        if framing := _framing(source):
+        if framing := choose(source).framing:
             decoder = NvcompDecoder(source, framing, stream, sink, nbytes, host)
         allocate = fetch_allocator(source.prototype)
-        read(array, plan, decoder, width=width, allocate=allocate, in_parts=not whole)
+        read(array, plan, decoder, width=width, allocate=allocate, in_parts=not whole, joins=True)
         uploader.flush()
 
 
@@ -76,39 +78,25 @@ def _fill_result(source: Source, selection: Selection, width: int, result: Any) 
     walks = dict(zip(dims, dense_box(0, lengths, flat.itemsize).walks, strict=True))
     spread = [walks.get(dim, Walk(range(n), 0)) for dim, n in enumerate(selection.shape)]
     with ReadStream() as stream, stream.submit():
-        place(Box(flat.data.ptr, spread), Box.of(result), Rule.copying(result.dtype))
+        place([(Box(flat.data.ptr, spread), Box.of(result))], Rule.copying(result.dtype))
 
 
 def _fill(source: Source, selection: Selection, width: int, flat: Any) -> None:
     meta = source.array.meta
     raw, nbytes = meta.dtype, flat.size * meta.dtype.itemsize
-    if nbytes > upload.BATCH_BYTES or source.blank is not None or _framing(source):
+    if nbytes > upload.BATCH_BYTES or source.blank is not None or choose(source).framing:
         plan = Plan.of(meta, selection.groups)
-        return read_tiles(source, plan, lambda values: values.put(flat), width)
+        return read_tiles(source, plan, lambda batch: batch.put(flat), width)
 
-    # One batch holds it all, so the host lays it out: that spares a kernel for each tile.
+    # One batch holds it all, so the host lays it out: that spares Python's work for each tile.
     buffer = pinned.POOL.take(nbytes)[:nbytes]
     place_values(source, selection, width, buffer.view(raw).reshape(flat.shape))
-    with ReadStream() as stream, stream.submit() as submission:
+    with ReadStream() as stream, stream.submit():
         if not source.transform.unpacks and flat.flags.c_contiguous:
-            submission.upload(buffer, flat)
-        else:
-            data = submission.upload(buffer)
-            convert(dense_box(data.data.ptr, flat.shape, raw.itemsize), Box.of(flat), source, raw)
-
-
-def _framing(source: Source) -> Framing | None:
-    """How nvCOMP is to decode the chunks; None if the host is."""
-    array = source.array
-    if array.options.decompress != "device":
-        return None
-    try:
-        if array.options.chunk_cache:
-            raise Undecodable("chunk_cache keeps decoded chunks on the host")
-        return framing_of(array.meta)
-    except Undecodable as reason:
-        _say_once(source, str(reason))
-        return None
+            return pinned.upload(buffer, flat.data)
+        data = load_cupy().empty(nbytes, np.uint8).data
+        pinned.upload(buffer, data)
+        convert([(dense_box(data.ptr, flat.shape, raw.itemsize), Box.of(flat))], source, raw)
 
 
 def _say_once(source: Source, reason: str) -> None:

@@ -10,7 +10,7 @@ typedef unsigned long long u64;
 enum { MAX_RANK = 8, MAX_MISSING = 8 };
 enum { COPY, TRUTH, FILL, SIGNED, UNSIGNED, FLOAT };
 
-// Python packs the structures that kernels take, in which every field has 8 bytes.
+// Python packs the structures that kernels take.
 struct Rule {
   i64 action, source_size, target_size;
   i64 swapped;  // the size of the units whose bytes are reversed, or 0

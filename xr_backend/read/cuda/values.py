@@ -1,70 +1,88 @@
-"""A tile's values once they are on the device, and how they become a source's."""
+"""Tiles' values once they are on the device, and how they become a source's."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.indexing.positions import as_array
 from xr_backend.memory.cuda import load_cupy
-from xr_backend.read.cuda.place import Box, Rule, Walk, place, rule_of, send
+from xr_backend.memory.pinned import send
+from xr_backend.read.cuda.place import Box, Rule, Walk, place, rule_of
 from xr_backend.read.plan import Tile
 from xr_backend.read.source import Source
 
 
-@dataclass(frozen=True)
-class Values:
-    """A tile's raw values. Valid only during the call that is given them."""
+class Values(NamedTuple):
+    """A tile's raw values."""
 
     tile: Tile
-    source: Source
     address: int
     strides: Sequence[int] | None  # of its whole stack; None if only the wanted values are there
-    dtype: np.dtype  # in the byte order that they have
     holes: NDArray[np.bool_] | None  # broadcastable to the stack
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Tiles on the device. Valid only during the call that is given them."""
+
+    source: Source
+    dtype: np.dtype  # of the raw values, in the byte order that they have
+    tiles: Sequence[Values]
 
     def put(self, flat: Any) -> None:
         """Transform the wanted values into their places in a flat block."""
-        tile = self.tile
-        if self.strides is None:
-            raw = dense_box(self.address, wanted_shape(tile), self.dtype.itemsize)
-        else:
-            raw = _wanted_box(tile, self.address, self.strides)
-        self._place(raw, Box.of(flat, tile.target), partial(_wanted_box, tile))
+        self._place(
+            self.tiles, [Box.of(flat, each.tile.target) for each in self.tiles], _wanted_box
+        )
 
-    def stack(self) -> Any:
-        """All of the tile's chunks, transformed, as a CuPy array. The read must be `whole`."""
-        assert self.strides is not None
-        shape = self.tile.count, *self.tile.chunk_shape
-        stack, box = load_cupy().empty(shape, self.source.dtype), partial(_strided_box, shape)
-        self._place(box(self.address, self.strides), Box.of(stack), box)
-        return stack
+    def stacks(self) -> Iterator[tuple[Tile, Any]]:
+        """Each tile and all of its chunks, transformed, as a CuPy array. The read is `whole`."""
+        for each in self.tiles:
+            stack = load_cupy().empty(_stack_shape(each.tile), self.source.dtype)
+            self._place([each], [Box.of(stack)], _whole_box)
+            yield each.tile, stack
 
-    def _place(self, raw: Box, target: Box, box: Callable[[int, Sequence[int]], Box]) -> None:
-        """`box` finds the values that `raw` holds in any stack, given its address and strides."""
-        convert(raw, target, self.source, self.dtype)
-        if self.holes is not None and (blank := self.source.blank) is not None:
-            holes, tile = np.asarray(self.holes, order="C"), self.tile
-            strides = np.broadcast_to(holes, (tile.count, *tile.chunk_shape)).strides
-            mask, rule = send(holes), Rule.filling(np.array(blank, self.source.dtype), masked=True)
-            place(box(mask.data.ptr, strides), target, rule)
+    def _place(self, tiles: Sequence[Values], targets: list[Box], box: _Finder) -> None:
+        raw = [
+            dense_box(address, wanted_shape(tile), self.dtype.itemsize)
+            if strides is None
+            else box(tile, address, strides)
+            for tile, address, strides, _ in tiles
+        ]
+        convert(zip(raw, targets, strict=True), self.source, self.dtype)
+        holed = [
+            (tile, np.asarray(holes, order="C"), target)
+            for (tile, _, _, holes), target in zip(tiles, targets, strict=True)
+            if holes is not None
+        ]
+        if holed and (blank := self.source.blank) is not None:
+            masks = send(np.concatenate([holes.ravel() for _, holes, _ in holed]))
+            address, moves = masks.data.ptr, []
+            for tile, holes, target in holed:
+                strides = np.broadcast_to(holes, _stack_shape(tile)).strides
+                moves.append((box(tile, address, strides), target))
+                address += holes.size
+            place(moves, Rule.filling(np.array(blank, self.source.dtype), masked=True))
 
 
-DeviceSink = Callable[[Values], None]
-"""Takes each tile once, from any thread, and queues its work on the stream that is current."""
+DeviceSink = Callable[[Batch], None]
+"""Takes one batch at a time, from any thread, and queues its work on the stream that is current."""
+
+_Finder = Callable[[Tile, int, Sequence[int]], Box]
+"""Gives some values of a tile's stack, from its address and strides."""
 
 
-def convert(raw: Box, target: Box, source: Source, stored: np.dtype) -> None:
+def convert(moves: Iterable[tuple[Box, Box]], source: Source, stored: np.dtype) -> None:
     """Queue the source's transform, of raw values that are in the byte order of `stored`."""
     rule = rule_of(source.transform, stored)
     assert rule is not None
-    place(raw, target, rule)
+    place(moves, rule)
 
 
 def wanted_shape(tile: Tile) -> tuple[int, ...]:
@@ -81,6 +99,14 @@ def dense_box(address: int, shape: Sequence[int], itemsize: int) -> Box:
 
 def _strided_box(shape: Sequence[int], address: int, strides: Sequence[int]) -> Box:
     return Box(address, list(map(Walk, map(range, shape), strides)))
+
+
+def _stack_shape(tile: Tile) -> tuple[int, ...]:
+    return tile.count, *tile.chunk_shape
+
+
+def _whole_box(tile: Tile, address: int, strides: Sequence[int]) -> Box:
+    return _strided_box(_stack_shape(tile), address, strides)
 
 
 def _wanted_box(tile: Tile, address: int, strides: Sequence[int]) -> Box:

@@ -10,6 +10,7 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
 from xr_backend.errors import CorruptDataError, MissingChunkError
 from xr_backend.read.fetch.chunk_files import has_chunk_files
+from xr_backend.read.fetch.joined_files import JoinedFiles
 from xr_backend.read.fetch.local import ChunkFiles, Local, ShardFiles
 from xr_backend.read.fetch.prefetched import FromMemory, Prefetch, Prefetched, StoredChunks, TooMuch
 from xr_backend.read.fetch.remote import Remote
@@ -31,12 +32,14 @@ def fetch(
     allocate: Allocate | None,
     *,
     in_parts: bool,
+    joins: bool,
 ) -> None:
     """Cut the plan into tiles, and have each decoded, on up to `width` cores."""
     meta, in_memory = array.meta, isinstance(array, Prefetched)
     reads_files = isinstance(decoder, FileDecoder) and allocate is None
+    joins = joins and allocate is None and JoinedFiles.suit(array)
     # With many chunks along an axis, this plan is also far quicker to make.
-    joined = plan.as_one_shard() if reads_files and has_chunk_files(array) else None
+    joined = plan.as_one_shard() if (reads_files or joins) and has_chunk_files(array) else None
     parting = Parting.of(array, joined or plan) if in_parts and not in_memory else None
     kind: type[Fetch]
     if in_memory:
@@ -44,7 +47,7 @@ def fetch(
     elif array.store.remote:
         kind = Remote
     elif joined and not parting:
-        kind, plan = ChunkFiles, joined
+        kind, plan = ChunkFiles if reads_files else JoinedFiles, joined
     else:
         kind = ShardFiles if reads_files and (meta.sharding or meta.in_one_object) else Local
     if plan.decoded_items * meta.dtype.itemsize < _THREADED_BYTES:

@@ -1,0 +1,83 @@
+"""Decoding a batch of streams on the device, in one nvCOMP call and a few launches."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, chain
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xr_backend.kernels.native import Codec
+from xr_backend.memory.cuda import load_cupy
+from xr_backend.memory.pinned import send
+from xr_backend.read.cuda import nvcomp
+from xr_backend.read.cuda.batches import Room, upload
+from xr_backend.read.cuda.launch import grid_for, launch
+from xr_backend.read.cuda.streams import CODEC, INPUT, OUTPUT, OUTPUT_SIZE, Streams
+
+Failures: TypeAlias = Iterator[tuple[int, str]]
+"""Once the device is done: for each stream that failed, its offset in the result, and why."""
+
+
+class Work:
+    """Uploads the rooms, on the current stream. `decode` then fills `size` bytes at `result`.
+
+    Each tile's outputs count from its origin there. All of its memory is one block of CuPy's pool,
+    whose size up to `most` is a power of two, so that the next batch can have the same block.
+    """
+
+    def __init__(
+        self, tiles: Sequence[Streams], rooms: list[Room], origins: list[int], size: int, most: int
+    ) -> None:
+        streams, blocks = zip(*tiles, strict=True)
+        self._streams, self._blocks = np.concatenate(streams), np.concatenate(blocks)
+        shuffled = bool(((self._blocks[:, 2] > 1) | self._blocks[:, 3]).any())
+        stored = sum([room.size for room in rooms])
+        ends = list(accumulate([stored, size, size * shuffled, scratch_size(self._streams)]))
+        nbytes = max(ends[-1], min(most, 1 << (ends[-1] - 1).bit_length()))
+        self._memory = load_cupy().empty(nbytes, np.uint8).data
+        self._decoded, unshuffled, *scratch = (self._memory.ptr + end for end in ends)
+        self.result: int = unshuffled if shuffled else self._decoded
+        self._scratch = range(*scratch)
+
+        counts = list(map(len, streams))
+        self._streams[:, INPUT] += np.repeat(upload(rooms, self._memory), counts)
+        self._streams[:, OUTPUT] += np.repeat(origins, counts) + self._decoded
+        self._blocks[:, 0] += np.repeat(origins, list(map(len, blocks)))
+
+    def decode(self) -> Failures:
+        reports = []
+        for codec, streams in _by_codec(self._streams):
+            if codec is Codec.RAW:
+                _unshuffle(streams[:, INPUT], streams[:, OUTPUT], streams[:, OUTPUT_SIZE])
+            else:
+                reports.append(nvcomp.decompress(codec, streams[:, INPUT:], self._scratch))
+        if self.result != (decoded := self._decoded):
+            offsets, *rest = self._blocks.T
+            _unshuffle(offsets + decoded, offsets + self.result, *rest)
+        return ((address - decoded, why) for address, why in chain(*reports))
+
+
+def scratch_size(streams: NDArray[np.int64]) -> int:
+    """What nvCOMP needs for them on the current device. Its calls run one after another."""
+    sizes = (
+        nvcomp.scratch_size(codec, rows[:, OUTPUT_SIZE])
+        for codec, rows in _by_codec(streams)
+        if codec is not Codec.RAW
+    )
+    return max(sizes, default=0)
+
+
+def _by_codec(streams: NDArray[np.int64]) -> Iterator[tuple[Codec, NDArray[np.int64]]]:
+    """An array has one codec besides RAW, unless its frames differ from its metadata."""
+    for codec in np.flatnonzero(np.bincount(streams[:, CODEC])).tolist():
+        yield Codec(codec), streams[streams[:, CODEC] == codec]
+
+
+def _unshuffle(sources: Any, targets: Any, sizes: Any, planes: Any = 1, bits: Any = 0) -> None:
+    """Each has an entry for every block. With one plane, a block is copied."""
+    blocks = np.stack(np.broadcast_arrays(sources, targets, sizes, planes, bits), axis=1)
+    grid = grid_for(len(blocks), int((sizes // planes).sum()))
+    launch("read/cuda/streams.cu", "unshuffle", grid, send(blocks), len(blocks))
