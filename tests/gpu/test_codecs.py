@@ -192,7 +192,7 @@ def test_parts_of_chunks(cupy, tmp_path, monkeypatch, how, remote, not_on_the_ho
 
 def write_small(path, layout, count=64):
     """So many chunks of 16 KiB. Gives what to open, the values, and their stored size."""
-    noise = np.random.default_rng(3).integers(0, 256, (count, 64, 64), "i4")
+    noise = np.random.default_rng(3).integers(0, 4, (count, 64, 64), "i4")
     values = noise + 256 * np.arange(64, dtype="i4")[:, None]
     if layout == "hdf5":
         h5py = pytest.importorskip("h5py")

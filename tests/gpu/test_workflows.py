@@ -121,11 +121,11 @@ def benchmark_run(cupy, tmp_path, monkeypatch):
 
 
 def test_the_gpu_benchmark_runs_every_reader(benchmark_run, capsys):
-    status, report = benchmark_run("--only", "v2", "packed", "netcdf")
+    status, report = benchmark_run("--only", "zstd", "packed", "netcdf")
     assert status == 0, capsys.readouterr().out
     for name, store in report["stores"].items():
         assert list(store["work"]) == ["load", "weighted", "climatology"]
-        packing = 1 if name == "v2" else 4
+        packing = 1 if name == "zstd" else 4
         assert store["limit_gib_per_s"]["host"] == pytest.approx(report["bus_gib_per_s"] * packing)
         wanted = {"host", "numpy", "as_cupy"}
         wanted |= {"device"} if has_nvcomp() else set()

@@ -31,7 +31,7 @@ from xr_backend.read.stages import Decoder, Part, Pieces
 from xr_backend.runtime import tally
 
 BATCH_BYTES = 512 * 2**20  # of device memory: stored bytes, decoded ones twice, and nvCOMP's own
-_TILES_A_BATCH = 64
+_TILES_A_BATCH = 32  # larger tiles take less of the GIL, and smaller ones fill a batch better
 _MOST_CHUNKS = 2**14  # in a tile, since zstd takes 7 kB of scratch for each, however small
 
 
