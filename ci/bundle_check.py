@@ -43,7 +43,7 @@ def main():
         )
         if not list(Path(node).glob("xr_backend-gpu/xr_backend/kernels/*.so")):
             sys.exit("The bundle has no compiled kernels.")
-        run(*script, "bench", "--only", "zstd", "--repeats", "1", "--data", node, cwd=node)
+        run(*script, "bench", "--only", "netcdf", "--repeats", "1", "--data", node, cwd=node)
     print(f"The bundle takes {size:.1f} MiB, and runs the tests and the benchmark")
 
 

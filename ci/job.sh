@@ -13,7 +13,7 @@ case "${1:-}" in
     numpy)  # reads without the kernels, as where there is no compiler
         DASK_XR_BACKEND__KERNELS=numpy make test ARGS="--cases 6 tests/test_corpus.py \
             tests/engine tests/faults tests/read tests/masks tests/gpu/test_reads.py \
-            tests/graph/test_reductions.py" ;;
+            tests/gpu/test_codecs.py tests/graph/test_reductions.py" ;;
     sanitize) python3 ci/env.py test python ci/sanitize.py --cases 30 ;;
     xarray) python3 ci/env.py test ci/xarray_suite/run.sh ;;
     install) python3 ci/env.py test python ci/install_check.py ;;

@@ -12,7 +12,7 @@ from xr_backend.cli import main
 
 ROOT = Path(__file__).parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-MARKS = {"gpu.md": pytest.mark.gpu(devices=2)}
+MARKS = {"gpu.md": pytest.mark.gpu(devices=2), "gpu-decompression.md": pytest.mark.gpu}
 
 
 def blocks(name, languages):

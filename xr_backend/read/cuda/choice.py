@@ -13,7 +13,7 @@ from xr_backend.read.cuda.framing import Framing, Undecodable, framing_of
 from xr_backend.read.cuda.place import rule_of
 from xr_backend.read.source import Source
 
-# Both come from others' figures, which docs/gpu.md gives.
+# Both come from others' figures, which docs/gpu-decompression.md gives.
 LEAST_CHUNK_BYTES = 2**20
 MOST_DEFLATED_BYTES = 2**22
 
