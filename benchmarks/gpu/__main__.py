@@ -34,7 +34,6 @@ from typing import Any
 
 from xr_backend.errors import DeviceError
 from xr_backend.memory.cuda import load_cupy
-from xr_backend.read.cuda import nvcomp
 from xr_backend.runtime.threads import CORES
 
 from ..stores import FOLDER
@@ -43,14 +42,6 @@ from .readers import READERS
 from .timing import GIB, bus_rate, time_store
 
 COLUMNS = [*READERS, "host limit", "device limit"]
-
-
-def why_no_nvcomp() -> str | None:
-    try:
-        nvcomp.load_library()
-    except DeviceError:
-        return "nvCOMP is not installed"
-    return None
 
 
 def print_rows(name: str, result: dict[str, Any]) -> None:
@@ -113,7 +104,7 @@ def main(emulated: bool = False) -> int:
             print(f"{name} was skipped: the time was up. Raise --minutes, or name it in --only.")
         else:
             store = CASES[name].store(name, emulated).ensure(args.data)
-            result = time_store(CASES[name], store, bus, args.repeats, why_no_nvcomp(), deadline)
+            result = time_store(CASES[name], store, bus, args.repeats, deadline)
             print_rows(name, result)
             report["stores"][name] = result
         args.json.write_text(json.dumps(report, indent=1) + "\n")

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xr_backend.memory.cuda import load_cupy
+from xr_backend.read.cuda import nvcomp
 
 from .cases import Case
 from .readers import AS_USUAL, READERS, Reader, engine_of
@@ -32,9 +33,9 @@ def bus_rate(nbytes: int) -> float:
 
 
 def time_store(
-    case: Case, store: Path, bus: float, repeats: int, no_nvcomp: str | None, deadline: float
+    case: Case, store: Path, bus: float, repeats: int, deadline: float
 ) -> dict[str, Any]:
-    """Its sizes, its limits, and a cell for each work and reader. `no_nvcomp` says why not."""
+    """Its sizes, its limits, and a cell for each work and reader."""
     field = xr.load_dataset(store, engine=engine_of(store)).t2m
     files = [store] if case.is_netcdf else (store / "t2m").rglob("*")
     sizes = {
@@ -50,8 +51,8 @@ def time_store(
             expected = analysis(field if work == "load" else field.astype(float))
         row = rows[work] = {}
         for name, reader in READERS.items():
-            if reader.needs_nvcomp and no_nvcomp:
-                row[name] = {"skipped": no_nvcomp}
+            if reader.needs_nvcomp and not nvcomp.is_installed():
+                row[name] = {"skipped": "nvCOMP is not installed"}
             elif case.only_loads and not reader.is_ours:
                 row[name] = {"skipped": "only the size of chunks varies"}
             elif case.is_netcdf and reader.needs_zarr:

@@ -7,7 +7,6 @@ import zarr
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, ZstdCodec
 
 import xr_backend as xb
-from xr_backend.errors import DeviceError
 from xr_backend.read.cuda import nvcomp
 
 pytestmark = [pytest.mark.gpu(nvcomp=True), pytest.mark.filterwarnings("error::RuntimeWarning")]
@@ -66,10 +65,7 @@ def test_the_default_is_the_host_and_needs_no_word(tmp_path, used):
 
 
 def test_without_nvcomp_it_is_the_host(tmp_path, used, monkeypatch):
-    def absent():
-        raise DeviceError
-
-    monkeypatch.setattr(nvcomp, "load_library", absent)
+    monkeypatch.setattr(nvcomp, "_find_library", lambda: None)
     field, values = opened(tmp_path, [ZstdCodec(), CRC], MIB)
     assert "host, since nvCOMP is not installed" in repr(xb.explain(field))
     np.testing.assert_array_equal(field.data.get(), values)

@@ -243,6 +243,8 @@ def test_python_does_nothing_for_each_chunk(tmp_path, monkeypatch, layout):
     def calls(count):
         (folder := tmp_path / str(count)).mkdir()
         array, names = xb.open_array(write_small(folder, layout, count)[0], "v", **DEVICE), []
+        for absent in folder.glob("v/*[13579].0.0"):
+            absent.unlink()
         array[...]
         sys.setprofile(lambda frame, *_: names.append(frame.f_globals["__name__"]))
         try:
@@ -251,7 +253,18 @@ def test_python_does_nothing_for_each_chunk(tmp_path, monkeypatch, layout):
             sys.setprofile(None)
         return sum(name.startswith("xr_backend") for name in names)
 
-    assert calls(144) - calls(16) < 128
+    assert calls(144) - calls(16) < 64
+
+
+@pytest.mark.parametrize("layout", ["blosc", "hdf5"])
+def test_masks_take_one_batch_too(emulator, tmp_path, layout):
+    path, values, _ = write_small(tmp_path, layout)
+    field = xr.open_dataset(path, chunks={}, **ENGINE, **DEVICE).v[::-1]
+    masks = xr.DataArray(np.ones((1, 64, 64)), dims=("region", *field.dims[1:]))
+    sums = xb.to_host(xb.apply_masks(field, masks, how="sum").compute())
+    np.testing.assert_array_equal(sums.values.ravel(), values.sum((1, 2))[::-1])
+    assert emulator.counters().nvcomp_calls == 1
+    assert emulator.counters().kernel_launches < 16
 
 
 def test_under_dask_a_task_takes_64_mib(cupy, tmp_path):
@@ -263,6 +276,7 @@ def test_under_dask_a_task_takes_64_mib(cupy, tmp_path):
         xr.open_dataset(tmp_path, decompress=x, **options).v for x in ("host", "device")
     )
     assert (batched(host.data).npartitions, batched(device.data).npartitions) == (16, 4)
+    assert batched(device.mean(["y", "x"]).data).npartitions == 4
     with dask.config.set({"array.chunk-size": "32MiB"}):
         assert batched(device.data).npartitions == 8
 

@@ -186,6 +186,26 @@ def test_scratch_is_small_and_shared_between_reads(cupy, pool, packed, where, sm
         assert totals[0] <= 10 * 2**15
 
 
+@pytest.mark.gpu(nvcomp=True)
+def test_chunks_that_outweigh_a_batch_share_their_scratch(emulator, pool, tmp_path, small_batches):
+    small_batches(2**16)
+    values = np.random.default_rng(0).integers(0, 256, (16, 2**15), "u1")
+    values *= np.arange(2**15) < 2**9 * np.arange(16)[:, None]  # each is stored in more bytes
+    zarr.create_array(tmp_path, data=values, chunks=(1, 2**15))
+    array = xb.open_array(tmp_path, prototype="cupy", decompress="device")
+    for n, expected in enumerate(values):
+        assert_same_bits(array[n].get(), expected)
+    assert pool.total_bytes() < 3 * 8 * 2**15
+
+
+@pytest.mark.gpu(nvcomp=True)
+def test_a_batch_is_halved_until_its_scratch_fits(emulator, pool, packed):
+    field = open_field(packed[0], decompress="device")
+    pool.set_limit(2**21 + 2**20 + 2**16)
+    assert_same_bits(field.data.get(), packed[1])
+    assert 2 < emulator.counters().nvcomp_calls <= 8
+
+
 @BATCHES
 def test_a_dropped_block_is_freed_at_once(pool, packed, where, small_batches, batch):
     small_batches(batch)

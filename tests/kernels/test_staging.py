@@ -8,6 +8,7 @@ from tests import frames
 from tests.cases import assert_same_bits, choose
 from tests.catalog import samples
 from tests.catalog.samples import CRC, LITTLE, numcodec, v3_array
+from tests.faults.conftest import posix_only
 from tests.kernels.test_against_numpy import random_compressor
 from xr_backend.errors import CorruptDataError
 from xr_backend.kernels import native
@@ -58,12 +59,15 @@ def test_fletcher32(tmp_path, handed_back, size, byte):
         frames.open_with("compiled", tmp_path)[...]
 
 
-def test_files_that_are_absent_or_do_not_fit_are_left(tmp_path):
+@posix_only
+def test_files_that_are_odd_or_do_not_fit_are_left(tmp_path):
     for name, content in {"a": b"abc", "b": b"", "long": bytes(9), "c": b"defg"}.items():
         (tmp_path / name).write_bytes(content)
-    names = "a", "absent", "b", "long", ".", "c", "c"
+    (tmp_path / "link").symlink_to("absent")
+    names = "a", "absent", "b", "long", ".", "link", "c", "c"
     paths = b"".join(bytes(tmp_path / name) + b"\0" for name in names)
-    room, spans = np.zeros(10, "u1"), np.full((len(names), 2), -1)
-    native.read_files(paths, 8, room.data, spans)
-    assert spans.tolist() == [[0, 3], [-1, -1], [3, 3], [-1, -1], [-1, -1], [3, 7], [-1, -1]]
+    room, places = np.zeros(10, "u1"), np.full((len(names), 3), 9)
+    native.read_files(paths, 8, room.data, places)
+    left = [9, 9, 9]
+    assert places.tolist() == [[0, 0, 3], [-1] * 3, [0, 3, 3], left, left, left, [0, 3, 7], left]
     assert room.tobytes() == b"abcdefg\0\0\0"

@@ -123,10 +123,11 @@ def _advice(survey: Survey) -> Iterator[str]:
 
 
 def _decompression(survey: Survey) -> Iterator[str]:
-    """Where that is anything but the default."""
-    for source in (use.source for use in survey.uses.values()):
-        if source.array.options.decompress != "host":
-            on_device = is_on_device(source.prototype.empty((0,), source.dtype))
-            choice = choose(source) if on_device else Choice("its blocks do not live on a GPU")
-            where = "device" if choice.framing else "host"
-            yield f"{source.array.path!r} is decompressed on the {where}, since {choice.reason}."
+    """Unless it is the default. Where some variables go to a GPU, the others need no word."""
+    sources = [use.source for use in survey.uses.values()]
+    sources = [source for source in sources if source.array.options.decompress != "host"]
+    moving = [each for each in sources if is_on_device(each.prototype.empty((0,), each.dtype))]
+    for source in moving or sources:
+        choice = choose(source) if moving else Choice("its blocks do not live on a GPU")
+        where = "device" if choice.framing else "host"
+        yield f"{source.array.path!r} is decompressed on the {where}, since {choice.reason}."

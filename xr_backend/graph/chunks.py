@@ -21,6 +21,7 @@ Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
 MOST_HELD = 4  # blocks' worth of reads that one task may need at once
 BATCH_BYTES = 2**24  # enough work for a task, that the scheduler's share is small
+DEVICE_BATCH_BYTES = 2**26  # likewise for nvCOMP, which needs hundreds of streams in a call
 _parse_bytes = lru_cache(maxsize=8)(parse_bytes)
 
 

@@ -14,8 +14,8 @@ void place_files(Walk *walk, Files files, Tally *tally) {
     (void)walk, (void)files, (void)tally;
 }
 
-void read_files(Files files, uint8_t *room, Size room_size, uint8_t *spans, Tally *tally) {
-    (void)files, (void)room, (void)room_size, (void)spans, (void)tally;
+void read_files(Files files, uint8_t *room, Size room_size, uint8_t *places, Tally *tally) {
+    (void)files, (void)room, (void)room_size, (void)places, (void)tally;
 }
 
 #else
@@ -135,17 +135,26 @@ void place_files(Walk *walk, Files files, Tally *tally) {
     }
 }
 
-/* One after another into `room`. Each that is read gets its start and stop there in `spans`. */
-void read_files(Files files, uint8_t *room, Size room_size, uint8_t *spans, Tally *tally) {
+/* Not even a link is there. */
+static bool is_absent(const char *path) {
+    struct stat status;
+    return lstat(path, &status) && errno == ENOENT;
+}
+
+/* One after another into `room`. Each that is read or absent gets its row of `places`. */
+void read_files(Files files, uint8_t *room, Size room_size, uint8_t *places, Tally *tally) {
     const char *path = files.paths;
     for (Size n = 0; n < files.count; n++, path += strlen(path) + 1) {
         Bytes content;
+        Size place[] = {-1, -1, -1};
         files.largest = LEAST(files.largest, room_size - tally->bytes);
-        if (!read_file(path, &files, room + tally->bytes, &content)) continue;
-        Size span[] = {tally->bytes, tally->bytes + content.size};
-        memcpy(spans + n * (Size)sizeof span, span, sizeof span);
-        tally->requests++;
-        tally->bytes = span[1];
+        if (read_file(path, &files, room + tally->bytes, &content)) {
+            place[0] = 0, place[1] = tally->bytes, place[2] = tally->bytes += content.size;
+            tally->requests++;
+        } else if (!is_absent(path)) {
+            continue;
+        }
+        memcpy(places + n * (Size)sizeof place, place, sizeof place);
     }
 }
 

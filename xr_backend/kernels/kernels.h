@@ -244,7 +244,7 @@ typedef struct {
 
 bool place_shard(Walk *walk, Shard shard, Tally *tally);
 void place_files(Walk *walk, Files files, Tally *tally);
-void read_files(Files files, uint8_t *room, Size room_size, uint8_t *spans, Tally *tally);
+void read_files(Files files, uint8_t *room, Size room_size, uint8_t *places, Tally *tally);
 
 /* ---- totals.c: the arithmetic of a fold */
 

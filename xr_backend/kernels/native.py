@@ -106,9 +106,10 @@ def stage(
     return _module().stage(codecs, size, stride, alignments, *chunks, room)
 
 
-def read_files(paths: bytes, largest: int, room: memoryview, spans: Any) -> None:
-    """Read files into `room`. Each that is read gets its start and stop in its row of `spans`."""
-    requests, nbytes = _module().read_files(paths, largest, room, spans)
+def read_files(paths: bytes, largest: int, room: memoryview, places: Any) -> None:
+    """Read files into `room`. `places` has a row for each, which is set as a column is for
+    `Placing.from_buffers`, unless the file is left for Python to read."""
+    requests, nbytes = _module().read_files(paths, largest, room, places)
     tally.add(requests=requests, bytes_read=nbytes)
 
 

@@ -55,18 +55,18 @@ PyObject *call_stage(PyObject *module, PyObject *arguments) {
 
 PyObject *call_read_files(PyObject *module, PyObject *arguments) {
     (void)module;
-    Py_buffer room, spans;
+    Py_buffer room, places;
     PyObject *paths;
     Files files = {0};
     Tally tally = {0};
-    if (!PyArg_ParseTuple(arguments, "Snw*w*", &paths, &files.largest, &room, &spans)) return NULL;
+    if (!PyArg_ParseTuple(arguments, "Snw*w*", &paths, &files.largest, &room, &places)) return NULL;
     name_files(&files, content(paths));
-    if (spans.len == files.count * (Size)sizeof(Size[2]) || refuse("Give a span for each file.")) {
+    if (places.len == files.count * (Size)sizeof(Size[3]) || refuse("Give a row for each file.")) {
         Py_BEGIN_ALLOW_THREADS
-        read_files(files, room.buf, room.len, spans.buf, &tally);
+        read_files(files, room.buf, room.len, places.buf, &tally);
         Py_END_ALLOW_THREADS
     }
     PyBuffer_Release(&room);
-    PyBuffer_Release(&spans);
+    PyBuffer_Release(&places);
     return PyErr_Occurred() ? NULL : Py_BuildValue("nn", tally.requests, tally.bytes);
 }

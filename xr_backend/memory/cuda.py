@@ -79,7 +79,8 @@ def allocating(device: int | None, shape: tuple[int, ...], dtype: np.dtype) -> I
             raise DeviceError(
                 f"GPU {current.id} ran out of memory for a block of {size} (shape {shape}, "
                 f"{dtype}). Open with smaller chunks=, select less at a time, use "
-                "unpack_dtype='float32' for packed data, or give Dask fewer threads."
+                "unpack_dtype='float32' for packed data, or give Dask fewer threads. "
+                "decompress='host' needs the least scratch memory."
             ) from error
 
 

@@ -83,7 +83,7 @@ class PinnedPool:
         return cuda.PinnedMemoryPointer(memory, 0)
 
 
-POOL = PinnedPool(64 * 2**20 * min(max(CORES, 8), 64))
+POOL = PinnedPool(64 * 2**20 * min(max(CORES, 8), 32))
 
 
 def mark() -> Any:

@@ -11,9 +11,11 @@ from dask.array.core import Array
 from xr_backend.compat.dask_arrays import meta_of
 from xr_backend.graph.chunks import (
     BATCH_BYTES,
+    DEVICE_BATCH_BYTES,
     block_limit,
     merged_sizes,
 )
+from xr_backend.graph.fold_layer import FoldLayer
 from xr_backend.graph.layer import ViewLayer
 from xr_backend.graph.recipes.base import Need, Wanted, heft_of, is_known
 from xr_backend.graph.recipes.descent import Descent
@@ -22,15 +24,13 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import is_on_device
 from xr_backend.read.cuda.choice import choose
 
-_DEVICE_BATCH_BYTES = 2**26  # nvCOMP needs hundreds of streams in a call to keep a GPU busy
-
 
 def batched(array: Any, axes: Sequence[int] | None = None, size: int = BATCH_BYTES) -> Any:
     """The same values, with blocks joined along these axes until each is about `size` of work."""
     if not is_known(array) or not array.size:
         return array
     if _decodes_on_device(array):
-        size = max(size, _DEVICE_BATCH_BYTES)
+        size = max(size, DEVICE_BATCH_BYTES)
     chunks, size = list(array.chunks), min(size, block_limit())
     for axis in reversed(range(array.ndim) if axes is None else axes):
         if len(sizes := chunks[axis]) > 1:
@@ -51,5 +51,5 @@ def rebuilt(array: Array, selection: Selection, chunks: Wanted) -> Array:
 
 def _decodes_on_device(array: Array) -> bool:
     layers = array.dask.layers.values() if is_on_device(meta_of(array)) else ()
-    views = (layer.view for layer in layers if isinstance(layer, ViewLayer))
-    return any(choose(next(view.source_views()).source).framing for view in views)
+    views = (layer.view for layer in layers if isinstance(layer, ViewLayer | FoldLayer))
+    return any(view and choose(next(view.source_views()).source).framing for view in views)

@@ -14,8 +14,8 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, TaskRef
 from numpy.typing import NDArray
 
-from xr_backend.graph.chunks import block_limit
-from xr_backend.graph.costs import cells_touched, share_decoded
+from xr_backend.graph.chunks import DEVICE_BATCH_BYTES, block_limit
+from xr_backend.graph.costs import cells_touched, decoded_items, share_decoded
 from xr_backend.graph.layer import source_key, source_layers
 from xr_backend.graph.names import digest
 from xr_backend.graph.source_view import SourceView
@@ -28,6 +28,8 @@ from xr_backend.indexing.selection import Selection
 from xr_backend.masks.footprint import Footprint
 from xr_backend.masks.graph.totals import Box, Weighing, footprint_node, merged, totals_array
 from xr_backend.masks.reduce import Reduction, along, can_reduce
+from xr_backend.memory.cuda_prototype import CuPyPrototype
+from xr_backend.read.cuda.choice import choose
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
 
@@ -131,7 +133,9 @@ class _Builder:
         ):
             if dims and dims[0] in cells:
                 cells[dims[0]] = grid.cells_of(pos.as_array(positions))
-        return cells
+        source = source_view.source
+        on_device = isinstance(source.prototype, CuPyPrototype) and choose(source).framing
+        return _in_batches(cells, source_view) if on_device else cells
 
     def _leaf(self, source_view: SourceView, where: list[Positions]) -> Array:
         job, source, kept = self.job, source_view.source, self.job.kept
@@ -180,6 +184,19 @@ class _Builder:
             masks = self.job.masks.take(index, list(summed))
             known[name] = footprint_node(Footprint.of(masks, list(summed.values())))
         return known[name]
+
+
+def _in_batches(
+    cells: dict[int, NDArray[np.intp]], view: SourceView
+) -> dict[int, NDArray[np.intp]]:
+    """With neighbouring cells as one, until that is enough for nvCOMP."""
+    counts = {dim: len(np.unique(each)) for dim, each in cells.items()}
+    nbytes = decoded_items(view) * view.source.dtype.itemsize // math.prod(counts.values())
+    most, joined = min(DEVICE_BATCH_BYTES, block_limit()) // max(1, nbytes), dict(cells)
+    for dim in reversed(cells):
+        joined[dim] = cells[dim] // (factor := max(1, min(most, counts[dim])))
+        most //= factor
+    return joined
 
 
 def _shares(footprint: Footprint, bytes_per_cell: int) -> list[range]:

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from dask.utils import format_bytes
 
-from xr_backend.errors import DeviceError
 from xr_backend.kernels.native import Codec
 from xr_backend.read.cuda import nvcomp
 from xr_backend.read.cuda.framing import Framing, Undecodable, framing_of
@@ -57,9 +56,7 @@ def _by_merit(framing: Framing, size: int) -> Choice:
     if framing.codecs.codec is Codec.ZLIB_OR_GZIP and size > MOST_DEFLATED_BYTES:
         most = format_bytes(MOST_DEFLATED_BYTES)
         return Choice(f"{chunks} are over {most}, too few deflate streams to keep a GPU busy")
-    try:
-        nvcomp.load_library()
-    except DeviceError:
+    if not nvcomp.is_installed():
         return Choice("nvCOMP is not installed")
     name = framing.checksums[-1].name
     return Choice(f"{chunks} should gain, and the host checks their {name} first", framing)

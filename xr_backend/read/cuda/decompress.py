@@ -23,7 +23,7 @@ from xr_backend.read.cuda.framing import Framing
 from xr_backend.read.cuda.place import Rule, place
 from xr_backend.read.cuda.streams import Layout, Streams, room_needed, stage
 from xr_backend.read.cuda.values import Batch, DeviceSink, Values, dense_box
-from xr_backend.read.cuda.work import Failures, Work, scratch_size
+from xr_backend.read.cuda.work import Failures, NoScratch, Work, scratch_size
 from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.plan import Tile
 from xr_backend.read.source import Source
@@ -88,6 +88,16 @@ class NvcompDecoder(Batching[_Staged], Decoder):
     def flush(self) -> None:
         super().flush()
         self._host.flush()
+
+    def _send(self, items: list[_Staged]) -> None:
+        """In halves, if the device lacks the scratch memory for all."""
+        try:
+            super()._send(items)
+        except NoScratch as signal:
+            if len(items) == 1:
+                raise signal.args[0] from None
+            self._send(items[: len(items) // 2])
+            self._send(items[len(items) // 2 :])
 
     def _queue(self, items: list[_Staged], submission: Submission) -> None:
         framing, rooms = self._framing, [item.room for item in items]

@@ -28,14 +28,21 @@ class _Options(ctypes.Structure):
 
 
 @functools.cache
-def load_library() -> ctypes.CDLL:
+def _find_library() -> ctypes.CDLL | None:
     try:
         from nvidia import libnvcomp
 
-        library = libnvcomp.load_library()
+        return libnvcomp.load_library()
     except (ImportError, OSError):
-        library = None
-    if library is None:
+        return None
+
+
+def is_installed() -> bool:
+    return _find_library() is not None
+
+
+def load_library() -> ctypes.CDLL:
+    if (library := _find_library()) is None:
         raise DeviceError(
             "decompress='device' needs nvCOMP, which could not be loaded. Install "
             "'xr_backend[cuda13]' or 'xr_backend[cuda12]', or use decompress='host'."

@@ -13,7 +13,7 @@ from xr_backend.kernels.native import Codec
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.memory.pinned import send
 from xr_backend.read.cuda import nvcomp
-from xr_backend.read.cuda.batches import Room, upload
+from xr_backend.read.cuda.batches import Room, aligned, upload
 from xr_backend.read.cuda.launch import grid_for, launch
 from xr_backend.read.cuda.streams import CODEC, INPUT, OUTPUT, OUTPUT_SIZE, Streams
 
@@ -21,11 +21,15 @@ Failures: TypeAlias = Iterator[tuple[int, str]]
 """Once the device is done: for each stream that failed, its offset in the result, and why."""
 
 
+class NoScratch(Exception):
+    """A signal that holds CuPy's error. It is raised before anything is queued."""
+
+
 class Work:
     """Uploads the rooms, on the current stream. `decode` then fills `size` bytes at `result`.
 
     Each tile's outputs count from its origin there. All of its memory is one block of CuPy's pool,
-    whose size up to `most` is a power of two, so that the next batch can have the same block.
+    of one of a few sizes, so that the next batch can have the same block. Most need under `most`.
     """
 
     def __init__(
@@ -36,8 +40,8 @@ class Work:
         shuffled = bool(((self._blocks[:, 2] > 1) | self._blocks[:, 3]).any())
         stored = sum([room.size for room in rooms])
         ends = list(accumulate([stored, size, size * shuffled, scratch_size(self._streams)]))
-        nbytes = max(ends[-1], min(most, 1 << (ends[-1] - 1).bit_length()))
-        self._memory = load_cupy().empty(nbytes, np.uint8).data
+        nbytes = aligned(ends[-1], min(most // 2, 1 << (ends[-1] - 1).bit_length()))
+        self._memory = _allocate(nbytes)
         self._decoded, unshuffled, *scratch = (self._memory.ptr + end for end in ends)
         self.result: int = unshuffled if shuffled else self._decoded
         self._scratch = range(*scratch)
@@ -68,6 +72,14 @@ def scratch_size(streams: NDArray[np.int64]) -> int:
         if codec is not Codec.RAW
     )
     return max(sizes, default=0)
+
+
+def _allocate(nbytes: int) -> Any:
+    cupy = load_cupy()
+    try:
+        return cupy.cuda.alloc(nbytes)
+    except cupy.cuda.memory.OutOfMemoryError as error:
+        raise NoScratch(error) from None
 
 
 def _by_codec(streams: NDArray[np.int64]) -> Iterator[tuple[Codec, NDArray[np.int64]]]:

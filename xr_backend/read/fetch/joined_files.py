@@ -19,6 +19,7 @@ from xr_backend.runtime.scratch import Scratch
 from xr_backend.stores.base import allocate_plain
 
 _FETCHED = Scratch()
+_LEFT = -2
 _SPARE_BYTES = 64  # a chunk's headers, by which one of noise is longer than its values
 
 
@@ -27,8 +28,9 @@ class JoinedFiles(Local):
 
     @staticmethod
     def suit(array: StoredArray) -> bool:
-        options = array.options
-        return native.in_use(options) and bool(array.meta.shape) and not options.chunk_cache
+        meta, options = array.meta, array.options
+        plain = bool(meta.shape) and not meta.maybe_nested  # else an absent file needs a look
+        return plain and native.in_use(options) and not options.chunk_cache
 
     def run(self) -> None:
         tiles = [each for tile in self.plan for each in self.cut(tile)]
@@ -37,18 +39,18 @@ class JoinedFiles(Local):
 
     def _deliver(self, job: tuple[Tile, bytes]) -> None:
         (tile, paths), array = job, self.index.array
-        size, spans = decoded_size(array, tile), np.full((tile.count, 2), -1, np.int64)
+        size, places = decoded_size(array, tile), np.full((tile.count, 3), _LEFT, np.int64)
         _FETCHED.start_over()
         buffers = [_FETCHED.allocate(size + size // 64 + _SPARE_BYTES * tile.count)]
         largest = array.meta.chain.max_encoded_size(tile.chunk_shape)
-        native.read_files(paths, largest, buffers[0], spans)
-        places = np.vstack([np.minimum(spans[:, 0], 0), spans.T])
-        if left := np.flatnonzero(places[0]).tolist():
+        native.read_files(paths, largest, buffers[0], places)
+        if left := np.flatnonzero(places[:, 0] == _LEFT).tolist():
+            places[left] = -1
             for number, chunk in zip(left, object_tiles(tile, left), strict=True):
                 if (data := self._fetch_one(chunk)) is not None:
-                    places[:, number] = len(buffers), 0, len(data)
+                    places[number] = len(buffers), 0, len(data)
                     buffers.append(data)
-        self.hand_on(tile, Pieces(buffers, places), None)
+        self.hand_on(tile, Pieces(buffers, places.T), None)
 
     def _fetch_one(self, chunk: Tile) -> memoryview | None:
         alone = replace(self, decoder=(kept := StoredChunks()), allocate=allocate_plain)
