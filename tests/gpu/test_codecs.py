@@ -112,7 +112,7 @@ def test_dtypes_layouts_and_selections(tmp_path, codec, seed, small_batches, not
 
 
 def random_packing(rng):
-    packed = np.dtype(choose(rng, ["u1", "i2", "i2", ">i2", "i4", "f4"]))
+    packed = np.dtype(choose(rng, ["u1", "i2", "i2", ">i2", "i4", "f4", "f8"]))
     kind = choose(rng, [np.float32, np.float64])
     attrs = {"scale_factor": kind(0.0123), "add_offset": kind(270.1), "missing_value": 3}
     shape, chunks = random_layout(rng)

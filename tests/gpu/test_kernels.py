@@ -12,7 +12,7 @@ from xr_backend.read.cuda.launch import kernel_source
 ARCHITECTURES = pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
 FILES = {
     "read/cuda/place.cu": {"place"},
-    "read/cuda/streams.cu": {"unshuffle", "check_adler32"},
+    "read/cuda/streams.cu": {"unshuffle", "check_adler32", "check_fletcher32"},
     "reduce/fold.cu": {"take", "join", "finish"},
 }
 

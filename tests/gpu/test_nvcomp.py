@@ -11,7 +11,7 @@ import pytest
 import zarr
 import zstandard
 from zarr.codecs import BloscCodec, Crc32cCodec, GzipCodec, ZstdCodec
-from zarr.codecs.numcodecs import LZ4, Zlib
+from zarr.codecs.numcodecs import LZ4, Fletcher32, Zlib
 
 import xr_backend as xb
 from xr_backend.errors import CorruptDataError, DeviceError
@@ -143,10 +143,31 @@ def test_each_chunks_status_is_checked_afterwards(emulator, tmp_path):
         stored(tmp_path, GzipCodec(), second_chunk=damaged)[:]
 
 
+@pytest.mark.parametrize("byte", [0, 255])
+@pytest.mark.parametrize("size", [1, 131070, 300_001])
+def test_checksums_of_long_runs(calls, tmp_path, size, byte):
+    values, chain = np.full(size, byte, "u1"), [Fletcher32(), Zlib()]
+    zarr.create_array(tmp_path, data=values, chunks=(size,), compressors=chain, fill_value=1)
+    array = xb.open_array(tmp_path, prototype="cupy", decompress="device")
+    np.testing.assert_array_equal(array[:].get(), values)
+    assert calls == [1]
+
+
 def test_a_zlib_stream_that_decodes_to_other_values_is_noticed(cupy, tmp_path):
     other = zlib.compress(CHUNK[::-1])[:-4] + zlib.compress(CHUNK)[-4:]
     with pytest.raises(CorruptDataError, match=r"key 'c/1'.*Adler-32"):
         stored(tmp_path, Zlib(), second_chunk=other)[:]
+
+
+@pytest.mark.parametrize("codec", [Zlib(), ZstdCodec()], ids=["zlib", "zstd"])
+def test_a_checksum_within_the_compressor_is_checked(calls, tmp_path, codec):
+    other = CHUNK[::-1] + bytes(numcodecs.Fletcher32().encode(CHUNK))[-4:]
+    compress = zlib.compress if isinstance(codec, Zlib) else zstandard.compress
+    array = stored(tmp_path, Fletcher32(), codec, second_chunk=compress(other))
+    with pytest.raises(CorruptDataError, match=r"key 'c/1'.*Fletcher-32"):
+        array[:]
+    np.testing.assert_array_equal(array[2000:].get(), VALUES[2000:])
+    assert calls == [4, 2]
 
 
 @pytest.mark.parametrize(

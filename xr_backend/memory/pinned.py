@@ -101,10 +101,12 @@ def upload(buffer: NDArray[np.uint8], target: Any) -> None:
         tally.add(uploads=1)
 
 
-def download(source: Any, buffer: NDArray[np.uint8]) -> None:
-    """Queue the reverse, for a report on the device's work, which is not counted."""
-    source.copy_to_host_async(buffer.ctypes.data, len(buffer))
+def download(report: Any) -> NDArray[np.uint8]:
+    """Queue the copy of a few bytes that tell of the device's work. It is not counted."""
+    buffer = POOL.take(report.nbytes)[: report.nbytes]
+    report.data.copy_to_host_async(buffer.ctypes.data, len(buffer))
     POOL.keep(buffer)
+    return buffer
 
 
 def send(values: NDArray[Any]) -> Any:

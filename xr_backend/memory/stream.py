@@ -96,7 +96,8 @@ class ReadStream:
     def __exit__(self, kind: object, *_: object) -> None:
         with self._lock:
             self._open = False
-            self._last.synchronize()
+            # Ctrl-C may have come between some work and its event.
+            (self._last if kind is None else self._cuda.Device(self._device)).synchronize()
         pinned.POOL.collect()
         try:
             if kind is None:

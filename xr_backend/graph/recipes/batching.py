@@ -51,5 +51,6 @@ def rebuilt(array: Array, selection: Selection, chunks: Wanted) -> Array:
 
 def _decodes_on_device(array: Array) -> bool:
     layers = array.dask.layers.values() if is_on_device(meta_of(array)) else ()
-    views = (layer.view for layer in layers if isinstance(layer, ViewLayer | FoldLayer))
-    return any(view and choose(next(view.source_views()).source).framing for view in views)
+    found = (layer.view if isinstance(layer, FoldLayer) else layer for layer in layers)
+    views = (layer.view for layer in found if isinstance(layer, ViewLayer))
+    return any(choose(next(view.source_views()).source).framing for view in views)

@@ -67,7 +67,8 @@ class NvcompDecoder(Batching[_Staged], Decoder):
         self.tile_items = max(1, self.most_items // 4)
 
     def decode(self, tile: Tile, pieces: Pieces | Part, version: Hashable | None) -> None:
-        size = math.prod(tile.chunk_shape) * self._framing.dtype.itemsize + self._framing.trailer
+        size = math.prod(tile.chunk_shape) * self._framing.dtype.itemsize
+        size += 4 * self._framing.fletcher32
         layout = Layout(size, aligned(size), self._alignments)
         room = self._reserve(room_needed(pieces, layout))
         streams = stage(self._framing, layout, pieces, room.content, self._compiled)
@@ -109,7 +110,8 @@ class NvcompDecoder(Batching[_Staged], Decoder):
             box = dense_box(work.result, [size // fill.itemsize], fill.itemsize)
             place([(box, box)], Rule.filling(fill))
         stacks = [(item.tile, item.stride) for item in items]
-        submission.checks.append(partial(_check, self._source.array, work.decode(), stacks, starts))
+        failures = work.decode(fletcher32=framing.fletcher32)
+        submission.checks.append(partial(_check, self._source.array, failures, stacks, starts))
         tiles = [
             Values(tile, work.result + at, (stride, *framing.strides(tile.chunk_shape)), holes)
             for (tile, _, _, stride, _, holes), at in zip(items, origins, strict=True)

@@ -28,7 +28,7 @@ class Framing:
     codecs: Codecs  # the shuffle and the compressor
     checksums: tuple[Checksum, ...]  # of the compressed bytes
     compiled: Codecs | None  # all of those, if the host's kernel knows them
-    trailer: int  # the bytes that follow a chunk's values once it is decompressed
+    fletcher32: bool  # whether that checksum follows a chunk's values once it is decompressed
 
     @property
     def dtype(self) -> np.dtype:
@@ -47,9 +47,9 @@ def framing_of(meta: ArrayMeta) -> Framing | None:
     while steps and isinstance(last := steps[-1], Checksum):
         checksums.insert(0, last)
         steps.pop()
-    # NetCDF-4 takes its checksum before it compresses. zlib's own covers the same bytes.
-    trailer = 4 if steps[:1] == [_FLETCHER32] and steps[-1].name == "zlib" else 0
-    steps = steps[bool(trailer) :]
+    # netCDF-C takes its checksum before it compresses.
+    inside = steps[:1] == [_FLETCHER32] and not isinstance(steps[-1], Blosc)
+    steps = steps[inside:]
     if not chain.is_strided or (codecs := codecs_of(tuple(steps))) is None:
         names = ", ".join(step.name for step in chain.steps)
         raise Undecodable(f"its codecs are {names}, which a GPU cannot undo")
@@ -59,4 +59,4 @@ def framing_of(meta: ArrayMeta) -> Framing | None:
         raise Undecodable(f"a GPU cannot undo Blosc with {blosc.cname}")
     if chain.dtype.name == "bfloat16" and not chain.stored_dtype.isnative:
         raise Undecodable("it holds big-endian bfloat16")
-    return Framing(chain, codecs, tuple(checksums), codecs_of((*steps, *checksums)), trailer)
+    return Framing(chain, codecs, tuple(checksums), codecs_of((*steps, *checksums)), inside)

@@ -92,9 +92,7 @@ def decompress(
     if codec is Codec.ZLIB:
         arguments = table, count, statuses, _WRONG_SUM
         launch("read/cuda/streams.cu", "check_adler32", (count,), *arguments)
-    buffer = pinned.POOL.take(report.nbytes)[: report.nbytes]
-    pinned.download(report.data, buffer)
-    return _failures(entries, buffer)
+    return _failures(entries, pinned.download(report))
 
 
 def _failures(entries: NDArray[np.int64], report: NDArray[np.uint8]) -> Iterator[tuple[int, str]]:

@@ -46,25 +46,48 @@ extern "C" __global__ void unshuffle(const Block* blocks, i64 count) {
   }
 }
 
+// Two sums over a block's threads, of numbers under 2^16.
+__device__ __forceinline__ const unsigned* add_up(unsigned first, unsigned second) {
+  __shared__ unsigned sums[2];
+  if (threadIdx.x == 0) sums[0] = sums[1] = 0;
+  __syncthreads();
+  atomicAdd(sums, first), atomicAdd(sums + 1, second);
+  __syncthreads();
+  return sums;
+}
+
 // Compares each stream's output with the Adler-32 that follows its input (RFC 1950), which nvCOMP
 // does not. The table is nvCOMP's, and a stream that differs gets this status.
 extern "C" __global__ void check_adler32(const i64* table, i64 count, int* statuses, i64 status) {
   const unsigned PRIME = 65521;
-  __shared__ unsigned sums[2];
   const i64 n = blockIdx.x;
   const unsigned char* trailer = (const unsigned char*)table[n] + table[count + n];
   const unsigned char* bytes = (const unsigned char*)table[2 * count + n];
   const unsigned size = table[3 * count + n];
-  if (threadIdx.x == 0) sums[0] = 1, sums[1] = size % PRIME;
-  __syncthreads();
   u64 plain = 0, weighted = 0;
   for (unsigned at = threadIdx.x; at < size; at += blockDim.x)
     plain += bytes[at], weighted += u64(size - at) * bytes[at];
-  atomicAdd(sums, unsigned(plain % PRIME));
-  atomicAdd(sums + 1, unsigned(weighted % PRIME));
-  __syncthreads();
+  const unsigned* sums = add_up(plain % PRIME, weighted % PRIME);
   if (threadIdx.x == 0 && statuses[n] == 0 &&
-      (sums[1] % PRIME != (trailer[0] << 8 | trailer[1]) ||
-       sums[0] % PRIME != (trailer[2] << 8 | trailer[3])))
+      ((sums[1] + size) % PRIME != (trailer[0] << 8 | trailer[1]) ||
+       (sums[0] + 1) % PRIME != (trailer[2] << 8 | trailer[3])))
     statuses[n] = status;
+}
+
+// Compares each chunk's bytes with the Fletcher-32 that follows them, as kernels/checksums.c does.
+// The table has the address and the size of each. Sums that are equal modulo 65535 pass.
+extern "C" __global__ void check_fletcher32(const i64* table, bool* differs) {
+  const unsigned MODULUS = 65535;
+  const unsigned char* bytes = (const unsigned char*)table[2 * blockIdx.x];
+  const unsigned size = table[2 * blockIdx.x + 1], words = (size + 1) / 2;
+  u64 plain = 0, weighted = 0;
+  for (unsigned at = threadIdx.x; at < words; at += blockDim.x) {
+    const u64 word = bytes[2 * at] << 8 | (2 * at + 1 < size ? bytes[2 * at + 1] : 0);
+    plain += word, weighted += (words - at) % MODULUS * word;
+  }
+  const unsigned* sums = add_up(plain % MODULUS, weighted % MODULUS);
+  const unsigned char* stored = bytes + size;
+  if (threadIdx.x == 0)
+    differs[blockIdx.x] = sums[0] % MODULUS != (stored[1] << 8 | stored[0]) % MODULUS ||
+                          sums[1] % MODULUS != (stored[3] << 8 | stored[2]) % MODULUS;
 }

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xr_backend.kernels.native import Codec
+from xr_backend.memory import pinned
 from xr_backend.memory.cuda import load_cupy
-from xr_backend.memory.pinned import send
 from xr_backend.read.cuda import nvcomp
 from xr_backend.read.cuda.batches import Room, aligned, upload
 from xr_backend.read.cuda.launch import grid_for, launch
@@ -51,7 +51,8 @@ class Work:
         self._streams[:, OUTPUT] += np.repeat(origins, counts) + self._decoded
         self._blocks[:, 0] += np.repeat(origins, list(map(len, blocks)))
 
-    def decode(self) -> Failures:
+    def decode(self, *, fletcher32: bool) -> Failures:
+        """With `fletcher32`, each block is a chunk, which ends with that checksum."""
         reports = []
         for codec, streams in _by_codec(self._streams):
             if codec is Codec.RAW:
@@ -61,7 +62,10 @@ class Work:
         if self.result != (decoded := self._decoded):
             offsets, *rest = self._blocks.T
             _unshuffle(offsets + decoded, offsets + self.result, *rest)
-        return ((address - decoded, why) for address, why in chain(*reports))
+        failures: Failures = ((address - decoded, why) for address, why in chain(*reports))
+        if fletcher32 and len(self._blocks):
+            failures = chain(failures, _check_fletcher32(self.result, self._blocks[:, :2]))
+        return failures
 
 
 def scratch_size(streams: NDArray[np.int64]) -> int:
@@ -92,4 +96,20 @@ def _unshuffle(sources: Any, targets: Any, sizes: Any, planes: Any = 1, bits: An
     """Each has an entry for every block. With one plane, a block is copied."""
     blocks = np.stack(np.broadcast_arrays(sources, targets, sizes, planes, bits), axis=1)
     grid = grid_for(len(blocks), int((sizes // planes).sum()))
-    launch("read/cuda/streams.cu", "unshuffle", grid, send(blocks), len(blocks))
+    launch("read/cuda/streams.cu", "unshuffle", grid, pinned.send(blocks), len(blocks))
+
+
+def _check_fletcher32(address: int, chunks: NDArray[np.int64]) -> Failures:
+    """A row of `chunks` is an offset from the address, and a size."""
+    table, differs = (
+        pinned.send(chunks + np.array([address, -4])),
+        load_cupy().empty(len(chunks), np.uint8),
+    )
+    launch("read/cuda/streams.cu", "check_fletcher32", (len(chunks),), table, differs)
+    report = pinned.download(differs)
+
+    def failures() -> Failures:
+        for offset in chunks[report > 0, 0].tolist():
+            yield offset, "its Fletcher-32 does not match"
+
+    return failures()
