@@ -29,7 +29,7 @@ class Work:
     """Uploads the rooms, on the current stream. `decode` then fills `size` bytes at `result`.
 
     Each tile's outputs count from its origin there. All of its memory is one block of CuPy's pool,
-    of one of a few sizes, so that the next batch can have the same block. Most need under `most`.
+    of a round size, so that the next batch can have the same block. `most` is a batch's limit.
     """
 
     def __init__(
@@ -101,10 +101,8 @@ def _unshuffle(sources: Any, targets: Any, sizes: Any, planes: Any = 1, bits: An
 
 def _check_fletcher32(address: int, chunks: NDArray[np.int64]) -> Failures:
     """A row of `chunks` is an offset from the address, and a size."""
-    table, differs = (
-        pinned.send(chunks + np.array([address, -4])),
-        load_cupy().empty(len(chunks), np.uint8),
-    )
+    table = pinned.send(chunks + np.array([address, -4]))
+    differs = load_cupy().empty(len(chunks), np.uint8)
     launch("read/cuda/streams.cu", "check_fletcher32", (len(chunks),), table, differs)
     report = pinned.download(differs)
 
