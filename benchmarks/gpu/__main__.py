@@ -5,7 +5,7 @@
   host, device  xr_backend with prototype="cupy", and that value of decompress=
   numpy         xr_backend on the host, with a Dask thread for each core
   zarr buffers  zarr-python's GPU buffers, under Dask
-  as_cupy       engine="zarr" or "h5netcdf", then cupy-xarray's as_cupy()
+  as_cupy       xarray's own engine, then cupy-xarray's as_cupy()
 
 The work is a load, an area-weighted mean of each map, and a monthly climatology of two years. The
 last two readers give CuPy's own arrays, so they weigh by hand and group without flox.
@@ -18,7 +18,7 @@ warm page cache. The first run compiles kernels and is not counted; the best of 
 The limit is the figure at which the bus, as measured, would be full: of uncompressed values for
 `host`, and of stored bytes for `device`.
 
-Every run's result is checked against NumPy's, from zarr-python's or h5netcdf's values. Exits 1 if
+Every run's result is checked against NumPy's, from the values of xarray's own engine. Exits 1 if
 there is no GPU, or if xr_backend fails or differs.
 """
 

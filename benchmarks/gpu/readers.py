@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,9 @@ MAP = ["lat", "lon"]
 
 def engine_of(store: Path) -> str:
     """xarray's own."""
-    return "h5netcdf" if store.suffix == ".nc" else "zarr"
+    if store.suffix != ".nc":
+        return "zarr"
+    return "netcdf4" if find_spec("netCDF4") else "h5netcdf"  # the GPU bundle has only the second
 
 
 @contextmanager

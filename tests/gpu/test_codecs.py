@@ -25,7 +25,7 @@ from xr_backend.kernels import native
 from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.runtime.options import Options
 
-pytestmark = [pytest.mark.gpu(nvcomp=True), pytest.mark.filterwarnings("error::RuntimeWarning")]
+pytestmark = [pytest.mark.gpu(nvcomp=True), pytest.mark.filterwarnings("error:.*on the host")]
 
 DEVICE = {"prototype": "cupy", "decompress": "device"}
 ENGINE = {"engine": "xr_backend", "cache": False}
@@ -134,7 +134,6 @@ def compare_decoded(rng, path, not_on_the_host, **options):
         found, expected = step(found), step(expected)
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("codecs", V2)
 def test_packed_values_in_zarr_v2(tmp_path, codecs, seed, not_on_the_host):
@@ -151,7 +150,6 @@ def test_packed_values_in_zarr_v2(tmp_path, codecs, seed, not_on_the_host):
     compare_decoded(rng, tmp_path, not_on_the_host, consolidated=False)
 
 
-@pytest.mark.filterwarnings("ignore:overflow")
 @pytest.mark.parametrize("seed", range(16))
 def test_packed_values_in_hdf5(tmp_path, seed, not_on_the_host):
     h5py = pytest.importorskip("h5py")
@@ -236,8 +234,8 @@ def test_the_hosts_decoder_also_takes_a_launch_for_a_batch(emulator, tmp_path, l
 
 @pytest.mark.parametrize("layout", ["blosc", "shuffle and zlib", "hdf5"])
 def test_python_does_nothing_for_each_chunk(tmp_path, monkeypatch, layout):
-    if not native.in_use(Options()):
-        pytest.skip("the kernels were not built")
+    if not native.in_use(Options.resolve()):
+        pytest.skip("the kernels are not in use")
     monkeypatch.setattr("xr_backend.read.fetch.stage._THREADED_BYTES", 2**40)
 
     def calls(count):

@@ -30,7 +30,7 @@ class JoinedFiles(Local):
     def suit(array: StoredArray) -> bool:
         meta, options = array.meta, array.options
         plain = bool(meta.shape) and not meta.maybe_nested  # else an absent file needs a look
-        return plain and native.in_use(options) and not options.chunk_cache
+        return plain and not options.chunk_cache
 
     def run(self) -> None:
         tiles = [each for tile in self.plan for each in self.cut(tile)]
@@ -43,7 +43,8 @@ class JoinedFiles(Local):
         _FETCHED.start_over()
         buffers = [_FETCHED.allocate(size + size // 64 + _SPARE_BYTES * tile.count)]
         largest = array.meta.chain.max_encoded_size(tile.chunk_shape)
-        native.read_files(paths, largest, buffers[0], places)
+        if native.in_use(array.options):
+            native.read_files(paths, largest, buffers[0], places)
         if left := np.flatnonzero(places[:, 0] == _LEFT).tolist():
             places[left] = -1
             for number, chunk in zip(left, object_tiles(tile, left), strict=True):
