@@ -67,6 +67,13 @@ class Field:
             path, encoding={"t2m": encoding}, zarr_format=self.zarr_format, consolidated=True
         )
 
+    def for_netcdf(self) -> xr.Dataset:
+        """Shuffled and deflated, if it has chunks."""
+        dataset, filters = self.dataset(), {"zlib": True, "complevel": 1, "shuffle": True}
+        if self.chunks:
+            dataset.t2m.encoding.update(chunksizes=self.chunks, **filters)
+        return dataset
+
     def dataset(self) -> xr.Dataset:
         steps, *levels, rows, columns = self.shape
         values = temperature(self.shape).astype(self.dtype, copy=False)

@@ -38,9 +38,7 @@ class Case:
 
 
 def write_netcdf(field: Field, path: Path) -> None:
-    dataset = field.dataset()
-    dataset.t2m.encoding.update(chunksizes=field.chunks, zlib=True, complevel=1, shuffle=True)
-    dataset.to_netcdf(path, engine="h5netcdf")
+    field.for_netcdf().to_netcdf(path, engine="h5netcdf")
 
 
 def two_years(field: Field) -> Field:

@@ -22,9 +22,7 @@ PLAIN = Field((64, 720, 1440), (), None)
 
 
 def write(field: Field, path: Path, *, files: int = 1, **options: Any) -> None:
-    dataset = field.dataset()
-    if field.chunks:
-        dataset.t2m.encoding.update(chunksizes=field.chunks, zlib=True, complevel=1, shuffle=True)
+    dataset = field.for_netcdf()
     path.mkdir()
     for n, steps in enumerate(np.array_split(range(field.shape[0]), files)):
         dataset.isel(time=steps).to_netcdf(path / f"{n:03}.nc", engine="netcdf4", **options)

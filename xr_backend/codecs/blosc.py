@@ -24,7 +24,7 @@ from xr_backend.codecs.filters import unshuffle
 from xr_backend.errors import UnsupportedError
 
 HEADER = struct.Struct("<4B3I")
-SHUFFLED, STORED, BIT_SHUFFLED, RESERVED, UNSPLIT = 0x01, 0x02, 0x04, 0x08, 0x10
+_SHUFFLED, STORED, _BIT_SHUFFLED, RESERVED, UNSPLIT = 0x01, 0x02, 0x04, 0x08, 0x10
 _BLOSCLZ, _SNAPPY = 0, 2
 _LONGEST_RUN = 2**23
 _LARGEST = 2**31 - 17
@@ -49,6 +49,19 @@ class Header(NamedTuple):
     @property
     def block_count(self) -> int:
         return -(-self.nbytes // self.blocksize)
+
+    def stream_count(self, size: int) -> int:
+        """In a block that decodes to `size` bytes."""
+        return self.typesize if self.is_split and size == self.blocksize else 1
+
+    def shuffle(self, size: int) -> tuple[int, bool]:
+        """The item size that such a block was shuffled by, or 1, and whether it was by bits."""
+        if self.flags & _SHUFFLED and self.typesize > 1:
+            return self.typesize, False
+        count = size // self.typesize
+        if self.flags & _BIT_SHUFFLED and count and count % 8 == 0:
+            return self.typesize, True
+        return 1, False
 
 
 def read_header(data: Bytes, size: Size, length: int | None = None) -> Header:
@@ -167,26 +180,26 @@ def _decode_snappy(data: memoryview, header: Header, out: memoryview) -> None:
     if header.flags & STORED:
         out[:] = Size(len(out)).check(data[HEADER.size :])
         return
-    typesize, blocksize = header.typesize, header.blocksize
+    blocksize = header.blocksize
     if not blocksize or 4 * len(out) // blocksize > len(data):
         raise corrupt("A blosc chunk has an impossible block size.")
     for number, start in enumerate(range(0, len(out), blocksize)):
         block = out[start : start + blocksize]
-        streams = typesize if header.is_split and len(block) == blocksize else 1
+        streams = header.stream_count(len(block))
         at, parts = _word(data, HEADER.size + 4 * number), []
         for _ in range(streams):
             stop = at + 4 + _word(data, at)
             parts.append(_unsnap(data[at + 4 : stop], len(block) // streams))
             at = stop
         block[:] = Size(len(block)).check(b"".join(parts))
-        count = len(block) // typesize
-        items = block[: count * typesize]
-        if header.flags & SHUFFLED and typesize > 1:
-            items[:] = unshuffle(items, typesize)
-        elif header.flags & BIT_SHUFFLED and count and count % 8 == 0:
+        typesize, of_bits = header.shuffle(len(block))
+        items = block[: len(block) - len(block) % typesize]
+        if of_bits:
             planes = np.frombuffer(items, np.uint8).reshape(8 * typesize, -1)
             bits = np.unpackbits(planes, axis=1, bitorder="little")
             items[:] = np.packbits(bits.T, bitorder="little").data
+        elif typesize > 1:
+            items[:] = unshuffle(items, typesize)
 
 
 def _word(data: memoryview, at: int) -> int:

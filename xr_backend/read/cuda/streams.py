@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from xr_backend.codecs.blosc import BIT_SHUFFLED, HEADER, RESERVED, SHUFFLED, STORED, Header
+from xr_backend.codecs.blosc import HEADER, RESERVED, STORED, Header
 from xr_backend.codecs.blosc_blocks import BlockTable
 from xr_backend.codecs.zstd import is_single_frame
 from xr_backend.errors import CorruptDataError
@@ -115,7 +115,7 @@ class _Staging:
 
     def _add_block(self, header: Header, block: memoryview, output: int, size: int) -> None:
         _require(header.codec_version == 1 and header.flags >> 5 in _IN_BLOSC)
-        each = size // header.typesize if header.is_split and size == header.blocksize else size
+        each = size // header.stream_count(size)
         for at in range(output, output + size, each):
             length = int.from_bytes(block[:4], "little")
             _require(4 + length <= len(block))
@@ -123,9 +123,7 @@ class _Staging:
             self._add_stream(codec, block[4 : 4 + length], at, each)
             block = block[4 + length :]
         _require(not block)
-        items, of_bytes = size // header.typesize, header.flags & SHUFFLED and header.typesize > 1
-        of_bits = bool(header.flags & BIT_SHUFFLED and not of_bytes and items and items % 8 == 0)
-        self.blocks.append((output, size, header.typesize if of_bytes or of_bits else 1, of_bits))
+        self.blocks.append((output, size, *header.shuffle(size)))
 
     def _add_stream(self, codec: Codec, data: memoryview, output: int, size: int) -> None:
         codec, data = _unwrapped(codec, data, size)

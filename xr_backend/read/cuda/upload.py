@@ -11,7 +11,14 @@ from numpy.typing import NDArray
 from xr_backend.memory.cuda import load_cupy
 from xr_backend.memory.stream import ReadStream, Submission
 from xr_backend.read.cuda.batches import Batching, Room, upload
-from xr_backend.read.cuda.values import Batch, DeviceSink, Values, dense_strides, wanted_shape
+from xr_backend.read.cuda.values import (
+    Batch,
+    DeviceSink,
+    Values,
+    dense_strides,
+    stack_shape,
+    wanted_shape,
+)
 from xr_backend.read.host import stacks
 from xr_backend.read.plan import Tile
 from xr_backend.read.source import Source
@@ -55,7 +62,7 @@ class Uploader(Batching[_Staged]):
 
     def _stack_shape(self, tile: Tile) -> tuple[int, ...] | None:
         """None unless the tile crosses as the stack that it is."""
-        return (tile.count, *tile.chunk_shape) if self._whole or tile.is_whole else None
+        return stack_shape(tile) if self._whole or tile.is_whole else None
 
     def _size(self, tile: Tile) -> int:
         return math.prod(self._stack_shape(tile) or wanted_shape(tile)) * self._dtype.itemsize
