@@ -17,6 +17,7 @@ from xr_backend.engine.lazy import unwrapped
 from xr_backend.errors import DeviceError
 from xr_backend.indexing.keys import outer_selection
 from xr_backend.memory import pinned
+from xr_backend.memory.stream import ReadStream
 from xr_backend.read.cuda.read import read_tiles
 from xr_backend.read.plan import Plan
 from xr_backend.read.source import Source
@@ -204,6 +205,20 @@ def test_a_batch_is_halved_until_its_scratch_fits(emulator, pool, packed):
     pool.set_limit(2**21 + 2**20 + 2**16)
     assert_same_bits(field.data.get(), packed[1])
     assert 2 < emulator.counters().nvcomp_calls <= 8
+
+
+@BATCHES
+def test_no_scratch_is_held_while_a_read_waits(
+    pool, packed, where, small_batches, monkeypatch, batch
+):
+    """Or each waiting thread would have a block of its own."""
+    small_batches(batch)
+    held, leave = [], ReadStream.__exit__
+    monkeypatch.setattr(
+        ReadStream, "__exit__", lambda *given: (held.append(pool.used_bytes()), leave(*given))[1]
+    )
+    block = open_field(packed[0], decompress=where).data
+    assert held == [block.nbytes]
 
 
 @BATCHES

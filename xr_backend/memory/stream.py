@@ -59,6 +59,10 @@ class Submission:
         """What is queued from here on comes after the read's earlier batches."""
         load_cupy().cuda.get_current_stream().wait_event(self.before)
 
+    def check(self) -> None:
+        for check in self.checks:
+            check()
+
 
 class ReadStream:
     """As a context: its work follows what the current stream holds, and is done when it ends.
@@ -91,7 +95,8 @@ class ReadStream:
                     submission.follow()
                     self._last = lane.last = submission.done = pinned.mark()
             self._unchecked.append(submission)
-            self._check()
+            while self._unchecked and self._unchecked[0].done.done:
+                self._unchecked.popleft().check()
 
     def __exit__(self, kind: object, *_: object) -> None:
         with self._lock:
@@ -99,14 +104,6 @@ class ReadStream:
             # Ctrl-C may have come between some work and its event.
             (self._last if kind is None else self._cuda.Device(self._device)).synchronize()
         pinned.POOL.collect()
-        try:
-            if kind is None:
-                self._check()
-        finally:
-            self._unchecked.clear()
-
-    def _check(self) -> None:
-        """Those that are done, without waiting for any."""
-        while self._unchecked and self._unchecked[0].done.done:
-            for check in self._unchecked.popleft().checks:
-                check()
+        unchecked, self._unchecked = self._unchecked, deque()
+        for submission in unchecked if kind is None else ():
+            submission.check()

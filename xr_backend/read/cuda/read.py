@@ -6,6 +6,7 @@ import warnings
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory import pinned
@@ -83,20 +84,25 @@ def _fill_result(source: Source, selection: Selection, width: int, result: Any) 
 
 def _fill(source: Source, selection: Selection, width: int, flat: Any) -> None:
     meta = source.array.meta
-    raw, nbytes = meta.dtype, flat.size * meta.dtype.itemsize
+    nbytes = flat.size * meta.dtype.itemsize
     if nbytes > upload.BATCH_BYTES or source.blank is not None or choose(source).framing:
         plan = Plan.of(meta, selection.groups)
         return read_tiles(source, plan, lambda batch: batch.put(flat), width)
 
     # One batch holds it all, so the host lays it out: that spares Python's work for each tile.
     buffer = pinned.POOL.take(nbytes)[:nbytes]
-    place_values(source, selection, width, buffer.view(raw).reshape(flat.shape))
+    place_values(source, selection, width, buffer.view(meta.dtype).reshape(flat.shape))
     with ReadStream() as stream, stream.submit():
-        if not source.transform.unpacks and flat.flags.c_contiguous:
-            return pinned.upload(buffer, flat.data)
-        data = load_cupy().empty(nbytes, np.uint8).data
-        pinned.upload(buffer, data)
-        convert([(dense_box(data.ptr, flat.shape, raw.itemsize), Box.of(flat))], source, raw)
+        _upload_flat(source, buffer, flat)
+
+
+def _upload_flat(source: Source, buffer: NDArray[np.uint8], flat: Any) -> None:
+    """Its scratch memory is free for the lane's next batch as soon as this returns."""
+    if not source.transform.unpacks and flat.flags.c_contiguous:
+        return pinned.upload(buffer, flat.data)
+    raw, data = source.array.meta.dtype, load_cupy().empty(len(buffer), np.uint8).data
+    pinned.upload(buffer, data)
+    convert([(dense_box(data.ptr, flat.shape, raw.itemsize), Box.of(flat))], source, raw)
 
 
 def _say_once(source: Source, reason: str) -> None:
