@@ -22,7 +22,7 @@ import xr_backend as xb
 try:
     from distributed import Client, LocalCluster
 except ModuleNotFoundError:
-    sys.exit("This example needs Dask's distributed: pip install '.[distributed]'")
+    sys.exit("This example needs Dask's distributed: pip install distributed")
 
 WORKERS, WORKER_BYTES = 2, 600 * 2**20
 

@@ -192,5 +192,5 @@ def test_falling_back_on_the_host_is_said_once(tmp_path, calls, chain, options, 
 def test_without_nvcomp_the_error_says_what_to_install(cupy, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "nvidia", None)
     monkeypatch.setattr(nvcomp, "_find_library", nvcomp._find_library.__wrapped__)
-    with pytest.raises(DeviceError, match=r"needs nvCOMP.*xr_backend\[cuda13\]"):
+    with pytest.raises(DeviceError, match=r"(?s)needs nvCOMP.*pip install nvidia-libnvcomp-cu13"):
         stored(tmp_path, ZstdCodec())[:]

@@ -116,10 +116,10 @@ except RuntimeError as error:
 def test_without_cupy_a_prototype_unpickles_and_the_error_says_what_to_install():
     pickled = pickle.dumps(CuPyPrototype(1))
     hide = f"import pickle, sys; sys.modules['cupy'] = None; print(pickle.loads({pickled!r}))"
-    unpickled, auto, error = run(hide + ASK_FOR_CUPY).stdout.splitlines()
+    unpickled, auto, error = run(hide + ASK_FOR_CUPY).stdout.split("\n", 2)
     assert (unpickled, auto) == ("CuPyPrototype(device=1)", "NumPyPrototype()")
     assert error.startswith("DeviceError")
-    assert "xr_backend[cuda13]" in error
+    assert 'pip install "cupy-cuda13x[ctk]" cupy-xarray\n' in error
 
 
 def test_without_a_device_the_error_shows_how_to_use_a_cluster(cupy):

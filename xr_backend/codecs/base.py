@@ -36,7 +36,7 @@ def optional(module: str, codec: str) -> Any:
     except ImportError:
         package = module.partition(".")[0]
         raise UnsupportedError(
-            f"The {codec} codec needs the package {package}: pip install {package}."
+            f"The {codec} codec needs the package {package}: pip install {package}"
         ) from None
 
 

@@ -52,9 +52,10 @@ def _cupy_and_device_count() -> tuple[Any, int]:
         import cupy
     except ImportError as error:
         raise DeviceError(
-            "Blocks on a GPU need CuPy, which could not be imported. Install "
-            "'xr_backend[cuda13]' or 'xr_backend[cuda12]', to match the CUDA version that "
-            "nvidia-smi shows, or use prototype='auto' to fall back on NumPy."
+            "Blocks on a GPU need CuPy, which could not be imported. Use prototype='auto' to "
+            "fall back on NumPy, or install it for the CUDA version that nvidia-smi shows:\n"
+            'CUDA 13: pip install "cupy-cuda13x[ctk]" cupy-xarray\n'
+            'CUDA 12: pip install "cupy-cuda12x[ctk]" cupy-xarray'
         ) from error
     try:
         return cupy, cupy.cuda.runtime.getDeviceCount()

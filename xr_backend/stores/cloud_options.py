@@ -151,8 +151,8 @@ def _fsspec_knows_more(bucket: Bucket) -> bool:
     if service == "gcs" and (kind := credentials.foreign_google_type(config)):
         if not installed:
             raise UnsupportedError(
-                f"Google credentials of the type {kind!r} need gcsfs: pip install gcsfs. A public "
-                "bucket needs only storage_options={'token': 'anon'}."
+                f"Google credentials of the type {kind!r} need gcsfs. A public bucket needs only "
+                "storage_options={'token': 'anon'}. For any other: pip install gcsfs"
             )
         return True
     if not installed:

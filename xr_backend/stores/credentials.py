@@ -79,7 +79,7 @@ def client_arguments(service: str, config: dict[str, Any]) -> dict[str, Any]:
         if rival := google_rival(config):
             raise UnsupportedError(
                 f"obstore would use {rival} in place of the 'token' in storage_options. Unset "
-                "that variable, or install gcsfs."
+                "that variable, or: pip install gcsfs"
             )
         return {"config": config}
     keys = s3_keys(config)

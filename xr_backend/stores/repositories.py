@@ -44,7 +44,7 @@ def open_repository(
         from xr_backend.stores.zarr_stores import ZarrStore
     except ImportError:
         raise UnsupportedError(
-            f"{name!r} is an Icechunk repository. To read it: pip install icechunk."
+            f"{name!r} is an Icechunk repository. To read it: pip install icechunk"
         ) from None
     forks.claim("Icechunk")
     try:

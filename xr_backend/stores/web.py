@@ -255,7 +255,7 @@ def _read_decoded(response: BaseHTTPResponse, limit: int) -> memoryview:
     if encoding and not {e.strip() for e in encoding.split(",")} <= {*response.CONTENT_DECODERS}:
         raise UnsupportedError(
             f"The server sends Content-Encoding {encoding!r}, which urllib3 cannot undo here. "
-            "Install urllib3[brotli,zstd], or serve the object as it is."
+            'Serve the object as it is, or: pip install "urllib3[brotli,zstd]"'
         )
     return read_stream(partial(response.read, decode_content=bool(encoding)), limit)
 

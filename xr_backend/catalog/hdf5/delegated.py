@@ -103,6 +103,6 @@ def _check_filters(dataset: h5py.Dataset) -> None:
     for each in filters_of(dataset.id.get_create_plist()):
         if not h5py.h5z.filter_avail(each.id):
             raise UnsupportedError(
-                f"It needs HDF5's filter {each.id}, which h5py lacks. Install hdf5plugin and "
-                "import it first, on any workers too."
+                f"It needs HDF5's filter {each.id}, which h5py lacks. Import hdf5plugin first, on "
+                "any workers too: pip install hdf5plugin"
             )

@@ -92,7 +92,7 @@ def _ways(subject: Subject, args: argparse.Namespace, notes: list[str]) -> Itera
         notes.append("zarr-python does not read this format, so it is left out.")
     if "cluster" in places and not find_spec("distributed"):
         places.remove("cluster")
-        notes.append("The cluster is left out: it needs xr_backend[distributed].")
+        notes.append("The cluster is left out. For it: pip install distributed")
     if "gpu" in places and not device_count():
         places.remove("gpu")
         notes.append("There is no GPU that CuPy can use.")

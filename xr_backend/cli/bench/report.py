@@ -50,7 +50,7 @@ def show(document: Json) -> None:
 def check_drawable(path: Path) -> None:
     """Refuse now what `draw` would refuse after the measurements."""
     if not find_spec("matplotlib"):
-        raise ValueError("--plot needs matplotlib. Install it, or leave --plot out.")
+        raise ValueError("--plot needs matplotlib. Leave --plot out, or: pip install matplotlib")
     if not path.parent.is_dir():
         raise ValueError(f"There is no folder {str(path.parent)!r} for --plot. Create it.")
     from matplotlib.backend_bases import FigureCanvasBase

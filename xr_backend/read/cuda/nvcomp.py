@@ -44,8 +44,10 @@ def is_installed() -> bool:
 def load_library() -> ctypes.CDLL:
     if (library := _find_library()) is None:
         raise DeviceError(
-            "decompress='device' needs nvCOMP, which could not be loaded. Install "
-            "'xr_backend[cuda13]' or 'xr_backend[cuda12]', or use decompress='host'."
+            "decompress='device' needs nvCOMP, which could not be loaded. Use "
+            "decompress='host', or install it for the CUDA version that nvidia-smi shows:\n"
+            "CUDA 13: pip install nvidia-libnvcomp-cu13\n"
+            "CUDA 12: pip install nvidia-libnvcomp-cu12"
         )
     return library
 

@@ -149,7 +149,7 @@ def _why_not(path: str) -> str:
     with open(path, "rb") as file:
         start = file.read(8)
     if start.startswith(b"GRIB") and find_spec("cfgrib") is None:
-        return "For GRIB: pip install cfgrib."
+        return "For GRIB: pip install cfgrib"
     seems = "is empty" if not start else "is not NetCDF"
     seems += ", but seems to be a web page" * start.lstrip().startswith(b"<")
     return f"The file {seems}. Copy or download it again, unpack it, or leave it out."
