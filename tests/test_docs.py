@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import tomllib
 from pathlib import Path
 
 import dask
@@ -19,10 +20,11 @@ def blocks(name, languages):
     return re.findall(rf"```(?:{languages})\n(.*?)```", PAGES[name].read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=MARKS.get(name, ())) for name in PAGES if blocks(name, "python")],
-)
+# test_recipes.py runs each recipe on its own.
+WITH_CODE = [name for name in PAGES if blocks(name, "python") and name != "recipes.md"]
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=MARKS.get(n, ())) for n in WITH_CODE])
 def test_code_blocks_run(name, tmp_path, monkeypatch, request):
     if name == "gpu.md":  # the GPU bundle runs this page, and carries neither
         pytest.importorskip("jax")
@@ -44,6 +46,18 @@ def test_commands_parse():
     assert {command.split()[0] for command in commands} == set(main.COMMANDS)
     for words in map(shlex.split, commands):
         main._parser(words).parse_args(words)
+
+
+def test_install_hints_work_in_a_clone():
+    """The package is on no index, so a hint must name its extras as ".[extra]"."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    named = set()
+    for path in [*PAGES.values(), *ROOT.glob("examples/*.py"), *ROOT.glob("xr_backend/**/*.py")]:
+        text = path.read_text("utf-8")
+        assert not re.findall(r"xr[_-]backend\[.*|pip install\W+xr[_-]backend.*", text), path
+        for extras in re.findall(r"""["' ]\.\[([\w, -]+)\]""", text):
+            named.update(extra.strip() for extra in extras.split(","))
+    assert named == set(project["optional-dependencies"])
 
 
 @pytest.mark.parametrize("name", PAGES)
