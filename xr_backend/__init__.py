@@ -1,4 +1,4 @@
-"""A fast xarray engine for sharded Zarr stores, with NumPy or CuPy blocks."""
+"""A fast xarray engine for Zarr stores and NetCDF files, with NumPy or CuPy blocks."""
 
 from __future__ import annotations
 

@@ -30,7 +30,19 @@ if TYPE_CHECKING:
 
 
 class Array:
-    """A stored array, from `open_array` or `create_array`. It is indexed by NumPy's rules."""
+    """One stored array, which you index as you would a NumPy array.
+
+    Get one from `open_array` or `create_array`. Its values are raw: neither masked nor scaled.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> a = xb.open_array("era.zarr", "t2m")
+    >>> a.dims
+    ('time', 'lat', 'lon')
+    >>> a[0, :2, :3].shape
+    (2, 3)
+    """
 
     def __init__(self, stored: StoredArray, writer: Writer | None = None) -> None:
         self._stored, self._writer = stored, writer
@@ -38,23 +50,27 @@ class Array:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._stored.meta.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the stored values."""
         return self._stored.meta.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return len(self.shape)
 
     @property
     def size(self) -> int:
+        """The number of values."""
         return math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
-        """The size of the values once they are decoded."""
+        """The size of the values in memory, in bytes."""
         return self.size * self.dtype.itemsize
 
     @property
@@ -64,15 +80,17 @@ class Array:
 
     @property
     def shards(self) -> tuple[Any, ...] | None:
-        """As `chunks`, for shards; None if there are none."""
+        """The shape of a shard, in the form of `chunks`. None if there are no shards."""
         return self._stored.meta.encoding["shards"]
 
     @property
     def fill_value(self) -> Any:
+        """The value that an absent chunk reads as."""
         return self._stored.meta.fill_value
 
     @property
     def dims(self) -> tuple[str | None, ...] | None:
+        """The name of each axis, or None if the array names none."""
         return self._stored.meta.dims
 
     @property
@@ -88,9 +106,31 @@ class Array:
         order: Literal["C", "F"] = "C",
         prototype: Any = None,
     ) -> Any:
-        """The values at `key`, in `out` if that is given, and else in a new block in `order`.
+        """Read a selection, into a new array or one of yours.
 
-        `prototype` replaces, for this call, the one that the array was opened with.
+        Parameters
+        ----------
+        key : index, default: ...
+            Any NumPy index. By default, the whole array.
+        out : array, optional
+            The array to fill. It must have the selection's shape and this array's dtype.
+        order : {"C", "F"}, default: "C"
+            The memory layout of a new array.
+        prototype : str or Prototype, optional
+            The kind of array to return. By default, the one given to `open_array`.
+
+        Returns
+        -------
+        array
+            `out`, if it was given.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> a = xb.open_array("era.zarr", "t2m")
+        >>> frame = np.empty(a.shape[1:], a.dtype)
+        >>> a.read(0, out=frame) is frame
+        True
         """
         if order not in ("C", "F"):
             raise ValueError(f"order must be 'C' or 'F', not {order!r}.")
@@ -108,16 +148,62 @@ class Array:
         return block
 
     def to_dask(self, *, chunks: Any = None) -> dask.array.Array:
-        """A Dask array of the values as they are when it is computed; by default, in shards."""
+        """Return a Dask array, which reads the store when it is computed.
+
+        Parameters
+        ----------
+        chunks : int, tuple, dict or "auto", optional
+            The Dask blocks. By default, one for each shard, or each chunk if there are no shards.
+
+        Returns
+        -------
+        dask.array.Array
+
+        Examples
+        --------
+        >>> import xr_backend as xb
+        >>> lazy = xb.open_array("era.zarr", "t2m").to_dask(chunks=(8, -1, -1))
+        >>> lazy.max(axis=0).compute().ndim
+        2
+        """
         from xr_backend.graph.array import from_source
 
         return from_source(self._source(), chunks)
 
     def __getitem__(self, key: Any) -> Any:
+        """Read a selection.
+
+        Parameters
+        ----------
+        key : index
+            Any NumPy index.
+
+        Examples
+        --------
+        >>> import xr_backend as xb
+        >>> xb.open_array("era.zarr", "t2m")[:4, 0, [1, 7]].shape
+        (4, 2)
+        """
         return self.read(key)
 
     def __setitem__(self, key: Any, values: Any) -> None:
-        """Values may be on any device, and are cast and broadcast as NumPy would."""
+        """Write a selection. The array must come from `create_array`, or be opened with "r+".
+
+        Parameters
+        ----------
+        key : index
+            Any NumPy index.
+        values : array-like
+            They may be on any device, and are cast and broadcast as in NumPy.
+
+        Examples
+        --------
+        >>> import xr_backend as xb
+        >>> a = xb.create_array("counts.zarr", shape=4, dtype="i4", fill_value=0)
+        >>> a[1:3] = 7
+        >>> a[:].tolist()
+        [0, 7, 7, 0]
+        """
         from xr_backend.write.arrays import assign  # a program that only reads needs none of it
 
         if self._writer is None:
@@ -141,11 +227,27 @@ class Array:
         assign(self._writer, selection, values)
 
     def __len__(self) -> int:
+        """The length of the first axis."""
         if not self.shape:
             raise TypeError("A 0-d array has no length.")
         return self.shape[0]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """Read all values, for `numpy.asarray`.
+
+        Parameters
+        ----------
+        dtype : dtype, optional
+            The type to convert to.
+        copy : bool, optional
+            False is an error, since a read always makes a new array.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> np.asarray(xb.open_array("era.zarr", "lat")).ndim
+        1
+        """
         if copy is False:
             raise ValueError("A stored array cannot become a NumPy array without being read.")
         return np.asarray(self.read(prototype=NUMPY), dtype)
@@ -175,7 +277,52 @@ def open_array(
     extra_codecs: str | Iterable[str] | None = None,
     external_files: bool | None = None,
 ) -> Array:
-    """Open the array at `path` in a store or file. Its values are not masked, and not scaled."""
+    """Open one array of a store or file, without xarray. Its values are not masked or scaled.
+
+    Parameters
+    ----------
+    store : str, path, mapping or store object
+        Whatever `open_zarr` opens.
+    path : str, default: ""
+        The array's path in the store, such as "t2m" or "surface/t2m".
+    mode : {"r", "r+"}, default: "r"
+        "r+" also lets you assign values. It works only for Zarr.
+    prototype : {"numpy", "cupy", "cupy:N", "auto"} or Prototype, default: "numpy"
+        The kind of array that a read returns.
+    missing_chunks : {"fill", "nan", "warn", "raise"}, default: "fill"
+        What an absent chunk gives.
+    io : {"buffered", "mmap", "direct"}, default: "buffered"
+        How local files are read.
+    chunk_cache : int or str, default: 0
+        The bytes of decoded chunks that each process keeps, such as "1GB".
+    decompress : {"host", "device", "auto"}, default: "host"
+        Where chunks that go to a GPU are decompressed.
+    storage_options : dict, optional
+        fsspec's options for a URL.
+    zarr_format : {2, 3}, optional
+        The Zarr version to read. By default it is detected.
+    write_empty_chunks : bool, default: True
+        Whether a write stores chunks that hold only the fill value.
+    extra_codecs : str or list of str, optional
+        The ids of other packages' codecs that may be loaded.
+    external_files : bool, default: False
+        Whether a local HDF5 file may lead to other files.
+
+    Returns
+    -------
+    Array
+
+    See Also
+    --------
+    open_zarr : Says more on these options, and on setting their defaults.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> a = xb.open_array("era.zarr", "t2m")
+    >>> a[:10, 0, 0].shape
+    (10,)
+    """
     if mode not in ("r", "r+"):
         raise ValueError(f"mode must be 'r' or 'r+', not {mode!r}.")
     options = Options.resolve(

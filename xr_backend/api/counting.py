@@ -10,7 +10,17 @@ from xr_backend.runtime import tally
 
 
 class Counters:
-    """What has happened since `counters()` was entered; after it is left, what happened in it."""
+    """The counts that `counters` gives. They grow during its `with` block, and then stay fixed.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> t2m = xb.open_zarr("era.zarr").t2m
+    >>> with xb.counters() as work:
+    ...     first = t2m[0].compute()
+    >>> work.requests > 0, work.uploads
+    (True, 0)
+    """
 
     def __init__(self) -> None:
         self._start = tallies()
@@ -18,26 +28,27 @@ class Counters:
 
     @property
     def requests(self) -> int:
-        """Reads of a file, and requests to a server."""
+        """The number of reads of a file, and of requests to a server."""
         return self._totals()["requests"]
 
     @property
     def bytes_read(self) -> int:
-        """Stored bytes that those returned."""
+        """The bytes that were read, as they are stored."""
         return self._totals()["bytes_read"]
 
     @property
     def chunks_decoded(self) -> int:
+        """The number of chunks that were decoded."""
         return self._totals()["chunks_decoded"]
 
     @property
     def uploads(self) -> int:
-        """Copies that xr_backend made from the host to a device."""
+        """The number of copies that xr_backend made from the host to a GPU."""
         return self._totals()["uploads"]
 
     @property
     def downloads(self) -> int:
-        """Copies that xr_backend made from a device to the host."""
+        """The number of copies that xr_backend made from a GPU to the host."""
         return self._totals()["downloads"]
 
     def __repr__(self) -> str:
@@ -57,9 +68,28 @@ class Counters:
 
 @contextmanager
 def counters() -> Iterator[Counters]:
-    """Count the work of every thread of this process, and of the workers of its Dask clusters.
+    """Count what xr_backend reads, decodes and copies during a `with` block.
 
-    A worker that dies, or whose client closes, before the block ends takes its counts with it.
+    It covers every thread of this process, and the workers of its Dask clusters. A worker's counts
+    are lost if it dies, or if its client closes, before the block ends.
+
+    Yields
+    ------
+    Counters
+        With `requests`, `bytes_read`, `chunks_decoded`, `uploads` and `downloads`.
+
+    See Also
+    --------
+    explain : Tells the cost beforehand.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> t2m = xb.open_zarr("era.zarr").t2m
+    >>> with xb.counters() as work:
+    ...     point = t2m[0, 0, 0].compute()
+    >>> work.chunks_decoded
+    1
     """
     counted = Counters()
     try:

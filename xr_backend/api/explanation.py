@@ -24,13 +24,37 @@ from xr_backend.read.source import Source
 
 @dataclass(frozen=True)
 class Explanation:
-    """Bytes are those of the stored type, before any unpacking. Absent chunks count as present."""
+    """What a computation would read, as `explain` gives it. Print it to see a table.
+
+    Sizes are in the stored type, before any unpacking. Absent chunks count as present.
+
+    Attributes
+    ----------
+    tasks : int
+        The Dask tasks, before Dask fuses any. 0 without Dask.
+    shards : int
+        The shards that are read. For an array without shards, its chunks.
+    chunks : int
+        The chunks that are decoded. One that two tasks decode counts twice.
+    bytes_decoded : int
+        The size of all that is decoded.
+    bytes_wanted : int
+        The size of the values that the result depends on.
+    advice : tuple of str
+        What to change if far more is read than is wanted. Unless `decompress` is "host", also
+        where each variable is decompressed.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> cost = xb.explain(xb.open_zarr("era.zarr").t2m[:, 0, 0])
+    >>> cost.bytes_decoded > cost.bytes_wanted
+    True
+    """
 
     tasks: int
     shards: int
-    """The objects that are read; for an array without shards, its chunks."""
     chunks: int
-    """The chunks that are decoded. One that two tasks decode counts twice."""
     bytes_decoded: int
     bytes_wanted: int
     advice: tuple[str, ...] = ()
@@ -55,7 +79,30 @@ class Explanation:
 
 
 def explain(obj: Any) -> Explanation:
-    """What computing a lazy xarray or Dask object would read. No chunk is read to find out."""
+    """Tell what computing a lazy result would read, without reading any chunk.
+
+    Parameters
+    ----------
+    obj : Dataset, DataArray, DataTree, Variable or Dask collection
+        The result. Only variables that xr_backend opened are counted.
+
+    Returns
+    -------
+    Explanation
+        With `tasks`, `shards`, `chunks`, `bytes_decoded`, `bytes_wanted` and `advice`. Print it to
+        see a table.
+
+    See Also
+    --------
+    counters : Counts what was in fact read.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> celsius = xb.open_zarr("era.zarr").t2m - 273.15
+    >>> xb.explain(celsius.isel(time=0, lat=0, lon=0)).chunks
+    1
+    """
     survey, collections = Survey(), []
     for data in _arrays(obj):
         if (found := _locate(data, ...)) is not None:

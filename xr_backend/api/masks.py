@@ -36,17 +36,42 @@ def apply_masks(
     weights: xr.DataArray | None = None,
     is_map: bool | None = None,
 ) -> Data:
-    """The weighted sum or mean, or the extreme, of `data` under each mask, lazily and as float64.
+    """Compute the sum, mean, minimum or maximum of each region, such as a mean for each country.
 
-    `masks` holds booleans or weights. The dimensions that it shares with `data` are reduced, and
-    its others, such as "region", come last in the result. It may instead be a map of region
-    numbers, as regionmask gives it; `is_map` says so where that cannot be told. `weights`, such as
-    the cells' areas, multiply the masks. Cells that are NaN, or whose weight is zero, do not count.
-    `roi` holds booleans over some of the remaining dimensions of `data`: frames where it is false
-    are NaN, and are not read.
+    Cells that are NaN, or whose weight is zero, do not count.
 
-    Of a Dataset, each variable of real numbers that has all the reduced dimensions is reduced.
-    Those that have none of them are kept, and the others are dropped.
+    Parameters
+    ----------
+    data : DataArray or Dataset
+        The values. Of a Dataset, each variable of real numbers that has all the reduced dimensions
+        is reduced. Variables with none of them are kept, and the others are dropped.
+    masks : DataArray
+        Booleans or weights. The dimensions that it shares with `data` are reduced. Its others, such
+        as "region", come last in the result. It may instead be a map of region numbers, as
+        regionmask gives.
+    roi : DataArray, optional
+        Booleans over dimensions that are not reduced, such as time. Where it is false, the result
+        is NaN and the data is not read.
+    how : {"sum", "mean", "min", "max"}, default: "sum"
+        The statistic. Sums and means are weighted.
+    weights : DataArray, optional
+        Weights that multiply every mask, such as the cells' areas.
+    is_map : bool, optional
+        Whether `masks` is a map of region numbers. By default its values and attributes decide.
+
+    Returns
+    -------
+    DataArray or Dataset
+        Lazy, and float64.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, xr_backend as xb
+    >>> t2m = xb.open_zarr("era.zarr").t2m
+    >>> masks = xr.concat([t2m.lat > 66, abs(t2m.lat) < 23], "region").broadcast_like(t2m.lon)
+    >>> area = np.cos(np.deg2rad(t2m.lat))
+    >>> xb.apply_masks(t2m, masks, how="mean", weights=area).compute().dims
+    ('time', 'region')
     """
     if how not in KINDS:
         raise ValueError(f"how must be 'sum' or 'mean', 'min' or 'max', not {how!r}.")

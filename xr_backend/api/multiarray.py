@@ -29,9 +29,15 @@ from xr_backend.memory.mirror import Mirror
 
 
 class MultiArray:
-    """An array with a part on each of several devices. Use `split`, `clone` or `empty`.
+    """One array with a part on each of several GPUs. Make it with `split`, `clone` or `empty`.
 
-    The parts lie end to end along `axis`. If that is None, each is the whole array.
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> kelvin = xb.MultiArray.split(xb.open_zarr("era.zarr").t2m[:4, :2, :3], [0, 1])
+    >>> celsius = kelvin.map(lambda part: part - 273.15)
+    >>> celsius.gather().shape
+    (4, 2, 3)
     """
 
     _parts: dict[int, Any]
@@ -49,7 +55,27 @@ class MultiArray:
 
     @classmethod
     def split(cls, x: Any, devices: Iterable[int], *, axis: int = 0) -> MultiArray:
-        """`x` divided evenly along `axis`. Of a stored or lazy `x`, each device reads its part."""
+        """Divide an array evenly among GPUs.
+
+        Parameters
+        ----------
+        x : array, Array or DataArray
+            The values. If they are stored or lazy, each GPU reads only its part.
+        devices : list of int
+            The GPUs' numbers, in the order of the parts.
+        axis : int, default: 0
+            The axis to divide.
+
+        Returns
+        -------
+        MultiArray
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> xb.MultiArray.split(np.ones((4, 3)), [0, 1]).parts[1].shape
+        (2, 3)
+        """
         x, devices = _indexable(x), known_devices(devices)
         axis = normalize_axis_index(axis, len(x.shape))
         keys = _keys(_shares(x.shape[axis], devices), axis)
@@ -57,7 +83,25 @@ class MultiArray:
 
     @classmethod
     def clone(cls, x: Any, devices: Iterable[int]) -> MultiArray:
-        """A copy of `x` on each device. A stored or lazy `x` is read once."""
+        """Put a whole copy of an array on each GPU.
+
+        Parameters
+        ----------
+        x : array, Array or DataArray
+            The values. If they are stored or lazy, they are read once.
+        devices : list of int
+            The GPUs' numbers.
+
+        Returns
+        -------
+        MultiArray
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> xb.MultiArray.clone(np.ones((4, 3)), [0, 1]).parts[1].shape
+        (4, 3)
+        """
         x, (first, *others) = _indexable(x), known_devices(devices)
         block = on_each([first], lambda device: _load(x, (...,), device))[first]
         copies = on_each(others, lambda device: _load(block, (...,), device))
@@ -67,7 +111,29 @@ class MultiArray:
     def empty(
         cls, shape: Any, dtype: DTypeLike, devices: Iterable[int], *, axis: int = 0
     ) -> MultiArray:
-        """Undefined values, divided as `split` would divide them."""
+        """Make an array of undefined values, divided as `split` would divide it.
+
+        Parameters
+        ----------
+        shape : int or tuple of int
+            The shape of the whole.
+        dtype : dtype
+            The type of the values.
+        devices : list of int
+            The GPUs' numbers, in the order of the parts.
+        axis : int, default: 0
+            The axis to divide.
+
+        Returns
+        -------
+        MultiArray
+
+        Examples
+        --------
+        >>> import xr_backend as xb
+        >>> xb.MultiArray.empty((4, 6), "f4", [0, 1], axis=1).parts[0].shape
+        (4, 3)
+        """
         shape = np.broadcast_shapes(shape)
         axis = normalize_axis_index(axis, len(shape))
         parts = {
@@ -78,21 +144,24 @@ class MultiArray:
 
     @property
     def parts(self) -> dict[int, Any]:
-        """Each device's block, ready for work on that device's current stream."""
+        """The CuPy array on each GPU, by number. It is ready for that GPU's current stream."""
         for device in self._parts:
             self._precede(device, current_stream(device))
         return dict(self._parts)
 
     @property
     def axis(self) -> int | None:
+        """The axis along which the parts lie end to end. None if each is the whole array."""
         return self._axis
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the values."""
         return np.result_type(*(part.dtype for part in self._parts.values()))
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of the whole array."""
         shapes, axis = [part.shape for part in self._parts.values()], self.axis
         if axis is None:
             return shapes[0]
@@ -108,10 +177,28 @@ class MultiArray:
     def map(
         self, fn: Callable[..., Any], *others: Any, streams: Mapping[int, Any] | None = None
     ) -> MultiArray | None:
-        """Call `fn(part, *others)` on all devices at once, without waiting for its kernels.
+        """Call a function on every part at once, without waiting for the GPUs to finish.
 
-        Of each MultiArray among `others`, `fn` gets the part on the same device. `streams` maps
-        each device to the stream to use. The result holds what `fn` returns, unless that is None.
+        Parameters
+        ----------
+        fn : callable
+            Called as `fn(part, *others)`. It returns None, or a CuPy array on the part's GPU.
+        *others
+            More arguments. Of a MultiArray among them, `fn` gets the part on the same GPU.
+        streams : dict, optional
+            The CuPy stream to use on each GPU, by number.
+
+        Returns
+        -------
+        MultiArray or None
+            What `fn` returned.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> a = xb.MultiArray.split(np.arange(4.0), [0, 1])
+        >>> a.map(lambda x, y: x + y, a).gather().tolist()
+        [0.0, 2.0, 4.0, 6.0]
         """
         operands = [self, *(other for other in others if isinstance(other, MultiArray))]
         divided = next((x for x in operands if x.axis is not None), self)
@@ -148,14 +235,28 @@ class MultiArray:
         return result
 
     def synchronize(self) -> None:
-        """Wait for the work of `map`, and for each device's current stream."""
+        """Wait until the work of `map`, and each GPU's current stream, has finished."""
         for device in self.parts:
             with load_cupy().cuda.Device(device):
                 current_stream(device).synchronize()
         self._running = {}
 
     def set(self, other: Any) -> None:
-        """Copy in a MultiArray that is divided alike, or whatever of this shape `split` takes."""
+        """Overwrite the values, in the same memory.
+
+        Parameters
+        ----------
+        other : MultiArray, array, Array or DataArray
+            Values of the same shape. A MultiArray must be divided in the same way.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> a = xb.MultiArray.empty(4, "f8", [0, 1])
+        >>> a.set(np.arange(4.0))
+        >>> a.gather().tolist()
+        [0.0, 1.0, 2.0, 3.0]
+        """
         parts = self.parts
         if isinstance(other, MultiArray):
             self._match(other)
@@ -175,7 +276,7 @@ class MultiArray:
         self.synchronize()
 
     def gather(self) -> NDArray[Any]:
-        """The whole array, on the host."""
+        """Return the whole array as one NumPy array."""
         shape, parts = self.shape, self.parts
         if self.axis is None:
             return download(next(iter(parts.values())))

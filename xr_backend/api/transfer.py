@@ -23,19 +23,54 @@ from xr_backend.memory.prototype import NUMPY, Prototype
 
 
 def to_host(obj: Any) -> Any:
-    """`obj` with NumPy blocks in place of CuPy's.
+    """Turn CuPy arrays into NumPy arrays, as you must before plotting.
 
-    It may be a block, a Dask array, or an xarray Variable, DataArray, Dataset or DataTree. What is
-    lazy stays lazy, and a stored selection is then read without passing through the GPU.
+    Parameters
+    ----------
+    obj : array, Mirror, Variable, DataArray, Dataset or DataTree
+        An array may be NumPy's, CuPy's or Dask's. What is on the host stays there.
+
+    Returns
+    -------
+    array or xarray object
+        What was lazy stays lazy. Stored values that nothing was computed from are then read
+        straight to the host.
+
+    Examples
+    --------
+    >>> import numpy as np, xr_backend as xb
+    >>> first = xb.open_zarr("era.zarr", prototype="cupy").t2m[0].compute()
+    >>> isinstance(xb.to_host(first).data, np.ndarray)
+    True
     """
     return _move(obj, NUMPY)
 
 
 def to_device(obj: Any) -> Any:
-    """`obj` with CuPy blocks, on the current device, in place of NumPy's.
+    """Turn NumPy arrays into CuPy arrays on the current GPU.
 
-    It takes what `to_host` takes, and what is lazy stays lazy. Of an xarray object only numeric
-    data variables move: coordinates, bounds, times and strings stay on the host.
+    Parameters
+    ----------
+    obj : array, Mirror, Variable, DataArray, Dataset or DataTree
+        An array may be NumPy's, CuPy's or Dask's. Of an xarray object, only numeric data variables
+        move. Coordinates, bounds, times and strings stay on the host.
+
+    Returns
+    -------
+    array or xarray object
+        What was lazy stays lazy.
+
+    Raises
+    ------
+    DeviceError
+        If CuPy or a GPU is missing.
+
+    Examples
+    --------
+    >>> import cupy, xr_backend as xb
+    >>> ds = xb.to_device(xb.open_zarr("era.zarr"))
+    >>> isinstance(ds.t2m[0].compute().data, cupy.ndarray)
+    True
     """
     load_cupy()
     return _move(obj, CuPyPrototype())

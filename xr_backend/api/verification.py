@@ -23,12 +23,39 @@ def verify(
     progress: bool = True,
     extra_codecs: str | Iterable[str] | None = None,
 ) -> Report:
-    """Check the metadata of the group or array at `path`, and decode every chunk below it.
+    """Check a store or file for damage, by reading its metadata and decoding every chunk.
 
-    Damage is reported and not raised, and so is what cannot be checked, such as an array whose
-    codec is neither ours nor among `extra_codecs`. Either makes the report's `ok` false. A store
-    that is not there, or a server that fails, is an error. The progress bar is shown only on a
-    terminal.
+    Parameters
+    ----------
+    store : str, path, mapping or store object
+        Whatever `open_zarr` opens.
+    path : str, default: ""
+        The group or array to check, with all below it. By default, the whole store.
+    storage_options : dict, optional
+        fsspec's options for a URL.
+    zarr_format : {2, 3}, optional
+        The Zarr version to read. By default it is detected.
+    progress : bool, default: True
+        Whether a terminal shows a progress bar.
+    extra_codecs : str or list of str, optional
+        The ids of other packages' codecs that may be loaded.
+
+    Returns
+    -------
+    Report
+        It lists what is `damaged`, what is `missing`, and what is `unsupported` and so was not
+        checked. Its `ok` is false if anything is damaged or unsupported.
+
+    Raises
+    ------
+    NotFoundError, StoreError
+        If there is no such store, or its server fails. Damage is reported, and not raised.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> xb.verify("era.zarr").ok
+    True
     """
     options = Options.resolve(
         missing_chunks="fill", chunk_cache=0, io="buffered", extra_codecs=extra_codecs

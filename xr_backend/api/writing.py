@@ -43,10 +43,50 @@ def create_array(
     prototype: Any = None,
     storage_options: dict[str, Any] | None = None,
 ) -> Array:
-    """Make an empty Zarr v3 array, and any groups above it, and open it for writing.
+    """Make an empty Zarr v3 array, and open it for writing.
 
-    `codecs` are those of one chunk, by default zstd and crc32c. With no `shards`, each chunk is
-    an object of its own.
+    Parameters
+    ----------
+    store : str, path, mapping or store object
+        Where to write.
+    path : str, default: ""
+        The array's path in the store. Groups above it are created.
+    shape : int or tuple of int
+        The length of each axis.
+    dtype : dtype
+        The type of the values.
+    chunks : int or tuple of int, optional
+        The shape of a chunk. By default, one of up to 1 MiB.
+    shards : int or tuple of int, optional
+        The shape of a shard, in whole chunks. By default each chunk is a file of its own.
+    codecs : list, optional
+        The codecs of a chunk, as names, dicts or codec objects. By default, zstd and crc32c.
+    fill_value : scalar, optional
+        What a value reads as until it is written. By default 0, NaT or an empty string.
+    dims : list of str, optional
+        The name of each axis.
+    attrs : dict, optional
+        The attributes.
+    overwrite : bool, default: False
+        Whether to replace what is at `path`.
+    write_empty_chunks : bool, default: True
+        Whether a write stores chunks that hold only the fill value.
+    prototype : {"numpy", "cupy", "cupy:N", "auto"} or Prototype, default: "numpy"
+        The kind of array that a read returns.
+    storage_options : dict, optional
+        fsspec's options for a URL.
+
+    Returns
+    -------
+    Array
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> a = xb.create_array("rain.zarr", "tp", shape=(365, 720), dtype="f4", chunks=(31, 720))
+    >>> a[:31] = 2.5
+    >>> a[0, :3].tolist()
+    [2.5, 2.5, 2.5]
     """
     options = Options.resolve(prototype=prototype)
     opened = open_store(store, options, storage_options, writable=True)
@@ -93,21 +133,76 @@ def to_zarr(
     temp_store: Any = None,
     progress: bool | None = None,
 ) -> Delayed | None:
-    """Save a Dataset, DataArray or DataTree as sharded, checksummed, consolidated Zarr v3.
+    """Save an xarray object as Zarr v3, with shards, checksums and consolidated metadata.
 
-    The write shows whole or not at all. What goes into a store that exists is first compared with
-    it: labels in another order are aligned, and other labels, units or calendars are refused.
-    Blocks may have any sizes, and may be on a GPU.
+    A write that fails leaves the store as it was. Data that goes into an existing store is first
+    compared with it. Labels in another order are aligned. Other labels, units or calendars are
+    refused.
 
-    The keywords up to `write_inherited_coords` mean what they do in xarray's `to_zarr`. With
-    `compute=False`, the metadata is written now, and computing the result writes the Dask arrays.
-    Blocks are always aligned, whatever `align_chunks` says. The others are for rechunking:
+    Parameters
+    ----------
+    obj : Dataset, DataArray or DataTree
+        What to save. Its Dask blocks may have any sizes, and may be on a GPU.
+    store : str, path, mapping or store object
+        Where to save it.
+    encoding : dict, optional
+        For each variable, how to store it, such as `{"t2m": {"chunks": (24, 90, 90)}}`. For a
+        DataTree, by group and then by variable.
+    mode : {"w-", "w", "a", "a-", "r+"}, optional
+        "w-" creates a store, and "w" replaces one. "a" adds or overwrites variables. "a-" is "a",
+        but an append leaves alone the variables that lack its dimension. "r+" changes only values.
+        The default is "a" with `append_dim`, "r+" with `region`, and else "w-".
+    group : str, optional
+        The group to write. Groups above it are created.
+    region : dict or "auto", optional
+        The part of the store to write, as a slice or "auto" for each dimension. "auto" finds it
+        from the coordinates.
+    append_dim : str, optional
+        The dimension to append along.
+    compute : bool, default: True
+        False writes all but the Dask arrays, and returns a Delayed that writes those. If that
+        fails, the shards that it has written stay.
+    safe_chunks : bool, default: True
+        On a store without locks, refuse a region that is not whole shards.
+    write_empty_chunks : bool, default: True
+        Whether to store chunks that hold only the fill value.
+    storage_options : dict, optional
+        fsspec's options for a URL.
+    consolidated : bool, optional
+        False adds no consolidated metadata. Any that exists is still kept up to date.
+    zarr_format : {3, 2}, optional
+        2 works only with `mode="r+"`.
+    align_chunks : bool, default: False
+        Ignored, since blocks are always aligned with the shards.
+    chunkmanager_store_kwargs : dict, optional
+        Keywords for `dask.compute`, such as `scheduler`.
+    write_inherited_coords : bool, default: False
+        Give each group of a DataTree its own copy of its parents' coordinates.
+    memory : int or str, optional
+        The most that blocks may take in each process, such as "2GB". By default, twice Dask's
+        `array.chunk-size` for each thread.
+    temp_store : str, path or store object, optional
+        Where rechunking keeps values between its passes. Every worker must see it.
+    progress : bool, optional
+        Whether a terminal shows a progress bar. By default it does if there are several passes.
 
-    - `memory`: the most that blocks may take in each process, such as "2GB".
-    - `temp_store`: a folder, URL or store for the values between two passes.
-    - `progress`: whether a terminal shows a bar. By default, if there are several passes.
+    Returns
+    -------
+    dask.delayed.Delayed or None
+        A Delayed if `compute` is False.
 
-    >>> to_zarr(ds.chunk(time=-1, lat=16, lon=16), "series.zarr", memory="1GB")
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> ds = xb.open_zarr("era.zarr")
+    >>> xb.to_zarr(ds.isel(time=slice(0, 8)), "daily.zarr")
+    >>> xb.to_zarr(ds.isel(time=[8]), "daily.zarr", append_dim="time")
+    >>> xb.open_zarr("daily.zarr").sizes["time"]
+    9
+
+    Rechunk maps to time series, within a memory budget:
+
+    >>> xb.to_zarr(ds.chunk(time=-1, lat=8, lon=8), "series.zarr", memory="1GB")
     """
     from xr_backend.write import request
     from xr_backend.write.plan.groups import groups_of

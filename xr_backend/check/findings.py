@@ -13,12 +13,32 @@ Region = tuple[slice, ...]
 
 @dataclass(frozen=True, slots=True)
 class Finding:
+    """One thing that `verify` found to be damaged, unsupported or missing.
+
+    Attributes
+    ----------
+    variable : str
+        The path of the array or group in the store.
+    key : str
+        The key of the chunk, shard or metadata in the store.
+    region : tuple of slice, or None
+        The values that it affects, as an index of the array. None for metadata.
+    reason : str
+        What is wrong.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> a = xb.create_array("half.zarr", "t", shape=8, dtype="f4", chunks=4)
+    >>> a[:4] = 1
+    >>> (finding,) = xb.verify("half.zarr").missing
+    >>> finding.variable, finding.key, finding.region
+    ('t', 't/c/1', (slice(4, 8, None),))
+    """
+
     variable: str
-    """The path of the array or group in the store."""
     key: str
-    """The stored object."""
     region: Region | None
-    """The values that it affects, as an index of the array. None for metadata."""
     reason: str
 
 
@@ -30,27 +50,49 @@ class Unsupported(Finding):
 
 @dataclass(frozen=True)
 class Report:
-    """Each finding has a `variable`, a `key`, a `region` of slices or None, and a `reason`."""
+    """What `verify` found. Each Finding has a `variable`, a `key`, a `region` and a `reason`.
+
+    Attributes
+    ----------
+    arrays : int
+        The number of arrays.
+    objects : int
+        The number of shards that were looked for. For an array without shards, its chunks count.
+    damaged : tuple of Finding
+        What could not be read or decoded, and consolidated metadata that is out of date.
+    unsupported : tuple of Finding
+        What could not be checked. It needs a codec, a feature or a package, or exceeds a limit.
+    missing : tuple of Finding
+        Absent chunks. They are not damage, since writers may leave out chunks that are all fill.
+    warnings : tuple of str
+        Absent chunks that would pass for data, folders without metadata, and dimensions whose
+        lengths disagree.
+    without_checksums : tuple of str
+        The arrays in which changed bytes may pass for values.
+
+    Examples
+    --------
+    >>> import xr_backend as xb
+    >>> report = xb.verify("era.zarr")
+    >>> report.ok, report.damaged
+    (True, ())
+    """
 
     arrays: int
     objects: int
-    """The shards that were looked for; for an array without shards, its chunks."""
     damaged: tuple[Finding, ...]
-    """What could not be read or decoded, and consolidated metadata that is stale."""
     unsupported: tuple[Finding, ...]
-    """What could not be checked: it needs a codec, a feature or a package, or passes a limit."""
     missing: tuple[Finding, ...]
-    """Absent chunks, which are legal: writers leave out those that are all fill."""
     warnings: tuple[str, ...]
     without_checksums: tuple[str, ...]
-    """The arrays in which changed bytes may pass for values."""
 
     @property
     def ok(self) -> bool:
-        """Whether all was checked, and nothing is damaged."""
+        """Whether everything was checked, and nothing is damaged."""
         return not (self.damaged or self.unsupported)
 
     def __bool__(self) -> bool:
+        """The same as `ok`."""
         return self.ok
 
     def __repr__(self) -> str:

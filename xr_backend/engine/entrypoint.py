@@ -15,29 +15,17 @@ _NOT_OPTIONS = ("self", "filename_or_obj", "cache_members", "store", "engine")
 
 
 class Entrypoint(BackendEntrypoint):
-    """Opens Zarr stores, and NetCDF and HDF5 files.
+    """The engine "xr_backend", which opens Zarr stores, and NetCDF and HDF5 files.
 
-    It takes the keywords of `engine="zarr"`, `auto_complex` and `lock` of `engine="netcdf4"` (no
-    lock is needed) and, with their defaults in `dask.config`:
+    Name it in xarray's `open_dataset`, `open_dataarray`, `open_mfdataset`, `open_datatree` or
+    `open_groups`. `help(xr_backend.open_zarr)` explains every keyword that it takes.
 
-    prototype : "numpy", "cupy", "cupy:N", "auto" or a Prototype
-        What the blocks of numeric data variables are.
-    variables : name or names
-        Open only these, with their coordinates.
-    unpack_dtype : "float32" or "float64"
-        What packed integers decode to, if not xarray's choice.
-    missing_chunks : "fill", "nan", "warn" or "raise"
-        What an absent chunk gives.
-    io : "buffered", "mmap" or "direct"
-        How local files are read.
-    chunk_cache : bytes, or a size such as "1GB"
-        How much of the decoded chunks each process keeps.
-    decompress : "host", "device" or "auto"
-        Where chunks that go to a GPU are decompressed. `xr_backend.explain` says what "auto" picks.
-    extra_codecs : name or names
-        The codecs that other packages register with numcodecs, and that may be loaded.
-    external_files : bool
-        Whether a local HDF5 file's links to other files, and its external storage, are followed.
+    Examples
+    --------
+    >>> import xarray as xr
+    >>> ds = xr.open_dataset("era.zarr", engine="xr_backend", chunks={})
+    >>> ds.t2m.dims
+    ('time', 'lat', 'lon')
     """
 
     description = "Read Zarr stores and NetCDF files fast, into NumPy or CuPy blocks"

@@ -17,10 +17,30 @@ _IS_COPIED = 2  # a flag of DLManagedTensorVersioned
 
 
 def as_dlpack(block: Any) -> Tensor:
-    """A NumPy or CuPy block as a row-major tensor, to pass to any library's `from_dlpack`.
+    """Hand an array to the `from_dlpack` of another library, such as PyTorch or JAX.
 
-    The tensor shares the block's memory if that is row-major and in native byte order. The dtype
-    must be bool, an integer, float16, float32, float64 or bfloat16.
+    Parameters
+    ----------
+    block : NumPy or CuPy array
+        Its dtype must be bool, an integer, float16, float32, float64 or bfloat16.
+
+    Returns
+    -------
+    object
+        A row-major DLPack tensor. It shares the array's memory if that is row-major and in native
+        byte order, and is a copy otherwise.
+
+    Raises
+    ------
+    UnsupportedError
+        For any other dtype.
+
+    Examples
+    --------
+    >>> import numpy as np, xr_backend as xb
+    >>> patch = xb.open_array("era.zarr", "t2m")[0, :4, :4]
+    >>> np.from_dlpack(xb.as_dlpack(patch)).shape
+    (4, 4)
     """
     if not is_on_device(block):
         foreign = hasattr(block, "__cuda_array_interface__")

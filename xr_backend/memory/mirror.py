@@ -22,10 +22,23 @@ _CUDA = 2  # a DLDeviceType
 
 
 class Mirror:
-    """An array with a lazy copy on the host and on each device that asks for one.
+    """One array with a copy on the host and on each GPU, transferred only when it is needed.
 
-    `array`, NumPy or CuPy, becomes the first copy, and keeps its memory. A place is `"host"`,
-    `"device"` (the current one) or a device's number.
+    Its methods name a place: "host", "device" for the current GPU, or a GPU's number.
+
+    Parameters
+    ----------
+    array : NumPy or CuPy array
+        The first copy. The mirror shares its memory.
+
+    Examples
+    --------
+    >>> import numpy as np, xr_backend as xb
+    >>> mirror = xb.Mirror(np.zeros(3))
+    >>> with mirror.edit("device") as values:
+    ...     values += 1
+    >>> mirror.get("host").tolist()
+    [1.0, 1.0, 1.0]
     """
 
     def __init__(self, array: Any) -> None:
@@ -38,31 +51,91 @@ class Mirror:
     def empty(
         cls, shape: Any, dtype: DTypeLike = float, order: Order = "C", where: Where = "host"
     ) -> Mirror:
-        """A mirror with undefined values, allocated only in one place."""
+        """Make a mirror of undefined values, with memory in only one place.
+
+        Parameters
+        ----------
+        shape : int or tuple of int
+            The length of each axis.
+        dtype : dtype, default: float
+            The type of the values.
+        order : {"C", "F"}, default: "C"
+            The memory layout.
+        where : {"host", "device"} or int, default: "host"
+            The place of the first copy.
+
+        Returns
+        -------
+        Mirror
+
+        Examples
+        --------
+        >>> import xr_backend as xb
+        >>> xb.Mirror.empty((2, 3), "f4", where="device").shape
+        (2, 3)
+        """
         shape = np.broadcast_shapes(shape)
         return cls(_prototype(_place(where)).empty(shape, np.dtype(dtype), order))
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
         return self._outline.shape
 
     @property
     def dtype(self) -> np.dtype:
+        """The type of the values."""
         return self._outline.dtype
 
     @property
     def ndim(self) -> int:
+        """The number of axes."""
         return self._outline.ndim
 
     def get(self, where: Where) -> Any:
-        """The values in that place, transferred only if its copy is stale. Do not write to them."""
+        """Return the values in one place, to read. To write, use `edit`.
+
+        Parameters
+        ----------
+        where : {"host", "device"} or int
+            The place. Values are transferred only if its copy is absent or out of date.
+
+        Returns
+        -------
+        NumPy or CuPy array
+
+        Examples
+        --------
+        >>> import cupy, numpy as np, xr_backend as xb
+        >>> isinstance(xb.Mirror(np.zeros(3)).get("device"), cupy.ndarray)
+        True
+        """
         view = self._view(self._copies.fresh(_place(where)))
         _protect(view)
         return view
 
     @contextmanager
     def edit(self, where: Where) -> Iterator[Any]:
-        """The values in that place, to write to. Every other copy becomes stale."""
+        """Write to the values in one place, during a `with` block.
+
+        Parameters
+        ----------
+        where : {"host", "device"} or int
+            The place. The copy in every other place goes out of date.
+
+        Yields
+        ------
+        NumPy or CuPy array
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> mirror = xb.Mirror(np.zeros(3))
+        >>> with mirror.edit("host") as values:
+        ...     values[0] = 5
+        >>> mirror.get("host").tolist()
+        [5.0, 0.0, 0.0]
+        """
         with self._copies.editing(_place(where)) as array:
             view = self._view(array)
             try:
@@ -71,11 +144,37 @@ class Mirror:
                 _protect(view)
 
     def mark_changed(self, where: Where) -> None:
-        """Say that the copy in that place was written to outside `edit`."""
+        """Tell the mirror that one copy was written to outside `edit`.
+
+        Parameters
+        ----------
+        where : {"host", "device"} or int
+            The place that changed. The copy in every other place goes out of date.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> values = np.zeros(3)
+        >>> mirror = xb.Mirror(values)
+        >>> values[0] = 5
+        >>> mirror.mark_changed("host")
+        """
         self._copies.changed(_place(where), whole=not self._keys)
 
     def __getitem__(self, key: Any) -> Mirror:
-        """A view, which is stale exactly where and when this mirror is."""
+        """Return a view, which is a Mirror that shares this one's copies.
+
+        Parameters
+        ----------
+        key : index
+            Integers, slices, None or an ellipsis. For a list or a mask, index the result of `get`.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> xb.Mirror(np.arange(4))[1:3].get("host").tolist()
+        [1, 2]
+        """
         key = key if isinstance(key, tuple) else (key,)
         for item in key:
             basic = item is None or item is ... or isinstance(item, Integral | slice)
@@ -92,6 +191,7 @@ class Mirror:
         return view
 
     def __len__(self) -> int:
+        """The length of the first axis."""
         return len(self._outline)
 
     def __repr__(self) -> str:
@@ -101,17 +201,48 @@ class Mirror:
         return type(self), (np.array(self.get("host")),)
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        """Return the host's copy, for `numpy.asarray`.
+
+        Parameters
+        ----------
+        dtype : dtype, optional
+            The type to convert to.
+        copy : bool, optional
+            As in `numpy.array`.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> np.asarray(xb.Mirror(np.arange(3))).tolist()
+        [0, 1, 2]
+        """
         return np.array(self.get("host"), dtype, copy=copy)
 
     def __cupy_get_ndarray__(self) -> Any:
+        """Return the current GPU's copy, for CuPy's functions."""
         return self.get("device")
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        """The place that was last written to, since its copy is always fresh."""
+        """The DLPack device that was last written to, since its copy is always up to date."""
         place = self._copies.fresh_places[0]
         return CPU if place == "host" else (_CUDA, place)
 
     def __dlpack__(self, *, dl_device: tuple[int, int] | None = None, **request: Any) -> Any:
+        """Export one copy, for any library's `from_dlpack`.
+
+        Parameters
+        ----------
+        dl_device : tuple of int, optional
+            The DLPack device whose copy is wanted. By default, the one last written to.
+        **request
+            DLPack's `stream`, `max_version` and `copy`.
+
+        Examples
+        --------
+        >>> import numpy as np, xr_backend as xb
+        >>> np.from_dlpack(xb.Mirror(np.arange(3))).tolist()
+        [0, 1, 2]
+        """
         kind, number = dl_device or self.__dlpack_device__()
         if (kind, number) != CPU and kind != _CUDA:
             raise BufferError(f"A Mirror has no copy on DLPack device {dl_device}.")
