@@ -46,7 +46,7 @@ def run_as_user(script, folder, instructions):
         [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert "xr_backend/" not in done.stderr  # no warning of ours greets a new user
+    assert not re.search(r"xr_backend/|recipe\.py", done.stderr)  # no warning greets a new user
 
 
 @pytest.fixture(scope="module")
