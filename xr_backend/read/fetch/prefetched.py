@@ -12,7 +12,7 @@ from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.read.fetch.objects import Batch
 from xr_backend.read.fetch.parts import PartRanges
-from xr_backend.read.fetch.remote import Remote
+from xr_backend.read.fetch.remote import FromServer
 from xr_backend.read.fetch.visits import Fetch, Visit
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Decoder, Part, Pieces
@@ -68,7 +68,7 @@ class TooMuch(Exception):
 
 
 @dataclass
-class Prefetch(Remote):
+class Prefetch(FromServer):
     """There is nothing to compute, so it does not queue behind those that decode."""
 
     room: float = math.inf  # for parts and a file's ranges, whose size only their tables tell

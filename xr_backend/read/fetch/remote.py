@@ -13,7 +13,7 @@ from xr_backend.read.stages import Part, Pieces
 from xr_backend.runtime import threads
 
 
-class Remote(Fetch):
+class FromServer(Fetch):
     def run(self) -> None:
         self._side_by_side(lambda wanted: self.read(wanted, self.width), *self.objects())
 

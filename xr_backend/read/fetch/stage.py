@@ -10,10 +10,9 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.consolidated import MAY_BE_STALE
 from xr_backend.errors import CorruptDataError, MissingChunkError
 from xr_backend.read.fetch.chunk_files import has_chunk_files
-from xr_backend.read.fetch.joined_files import JoinedFiles
-from xr_backend.read.fetch.local import ChunkFiles, Local, ShardFiles
+from xr_backend.read.fetch.local import ChunkFiles, JoinedFiles, Local, ShardFiles
 from xr_backend.read.fetch.prefetched import FromMemory, Prefetch, Prefetched, StoredChunks, TooMuch
-from xr_backend.read.fetch.remote import Remote
+from xr_backend.read.fetch.remote import FromServer
 from xr_backend.read.fetch.visits import Fetch
 from xr_backend.read.parts import Parting
 from xr_backend.read.plan import Plan
@@ -45,7 +44,7 @@ def fetch(
     if in_memory:
         kind = FromMemory
     elif array.store.remote:
-        kind = Remote
+        kind = FromServer
     elif joined and not parting:
         kind, plan = ChunkFiles if reads_files else JoinedFiles, joined
     else:
