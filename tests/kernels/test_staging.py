@@ -32,7 +32,7 @@ def test_the_same_tables_and_bytes(seed):
         chunks.append(None if rng.random() < 0.2 else memoryview(stored))
     pieces, layout = Pieces.of(chunks), Layout(4 * count, 4 * count + 8, (choose(rng, [1, 4]), 1))
     rooms = [np.zeros(room_needed(pieces, layout), "u1") for _ in range(2)]
-    tables = native.stage(framing.compiled, *layout, *pieces, room=rooms[0])
+    tables = native.stage(framing.for_kernel, *layout, *pieces, room=rooms[0])
     expected = stage(framing, layout, pieces, rooms[1], compiled=False)
     if expected is None:
         assert tables is None
@@ -41,7 +41,7 @@ def test_the_same_tables_and_bytes(seed):
         assert tables == tuple(table.tobytes() for table in expected)
         assert_same_bits(*rooms)
         if len(expected.streams):
-            assert native.stage(framing.compiled, *layout, *pieces, room=rooms[0][:0]) is None
+            assert native.stage(framing.for_kernel, *layout, *pieces, room=rooms[0][:0]) is None
 
 
 @pytest.mark.parametrize("byte", [0, 255, None])

@@ -17,7 +17,7 @@ from xr_backend.masks.frames import Frames
 from xr_backend.masks.totals import Totals
 from xr_backend.memory.cuda import allocating, is_on_device
 from xr_backend.memory.cuda_prototype import CuPyPrototype
-from xr_backend.read.cuda.values import Batch
+from xr_backend.read.cuda.values import DeviceBatch
 from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.loop import read
 from xr_backend.read.plan import Plan, Tile
@@ -79,7 +79,7 @@ class Reduction:
                 with allocating(prototype.device, shape, np.dtype(float)):
                     sums = DeviceTotals(footprint, frames.total, self.fold)
 
-                    def add(batch: Batch) -> None:
+                    def add(batch: DeviceBatch) -> None:
                         for tile, stack in batch.stacks():
                             sums.add(*arrange(tile, stack))
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple
 
 from xr_backend.memory.cuda import is_on_device, load_cupy
 from xr_backend.memory.pinned import send
-from xr_backend.read.cuda.launch import THREADS, as_argument, launch
+from xr_backend.read.cuda.launch import as_argument, blocks_across, launch
 from xr_backend.read.cuda.place import rule_of
 from xr_backend.reduce.fold import MOST_AXES, Job
 
-_MAX_BLOCKS = 2**16
 _BUSY = 2**17  # about as many threads as a large GPU runs at once
 _FEWEST, _FAN_IN = 16, 64  # the values that a thread takes, and the parts that it joins
 
@@ -100,4 +99,4 @@ def _packed(dims: list[_Dim]) -> bytes:
 
 
 def _launch(name: str, threads: int, *arguments: Any) -> None:
-    launch("reduce/fold.cu", name, (min(-(-threads // THREADS), _MAX_BLOCKS),), *arguments)
+    launch("reduce/fold.cu", name, (blocks_across(threads),), *arguments)

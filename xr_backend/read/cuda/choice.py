@@ -53,7 +53,7 @@ def _by_merit(framing: Framing, size: int) -> Choice:
         return Choice("no checksum follows its compressor, and nvCOMP is not safe on damaged data")
     if size < LEAST_CHUNK_BYTES:
         return Choice(f"{chunks} are under {format_bytes(LEAST_CHUNK_BYTES)}, too small to gain")
-    if framing.codecs.codec is Codec.ZLIB_OR_GZIP and size > MOST_DEFLATED_BYTES:
+    if framing.codec is Codec.ZLIB_OR_GZIP and size > MOST_DEFLATED_BYTES:
         most = format_bytes(MOST_DEFLATED_BYTES)
         return Choice(f"{chunks} are over {most}, too few deflate streams to keep a GPU busy")
     if not nvcomp.is_installed():

@@ -22,7 +22,7 @@ from xr_backend.read.cuda.batches import ALIGNMENT, Batching, Room, aligned
 from xr_backend.read.cuda.framing import Framing
 from xr_backend.read.cuda.place import Rule, place
 from xr_backend.read.cuda.streams import Layout, Streams, room_needed, stage
-from xr_backend.read.cuda.values import Batch, DeviceSink, Values, dense_box
+from xr_backend.read.cuda.values import DeviceBatch, DeviceSink, Values, dense_box
 from xr_backend.read.cuda.work import Failures, NoScratch, Work, scratch_size
 from xr_backend.read.host.decoder import HostDecoder
 from xr_backend.read.plan import Tile
@@ -117,7 +117,7 @@ class NvcompDecoder(Batching[_Staged], Decoder):
             for (tile, _, _, stride, _, holes), at in zip(items, origins, strict=True)
         ]
         submission.follow()
-        self._sink(Batch(self._source, framing.dtype, tiles))
+        self._sink(DeviceBatch(self._source, framing.dtype, tiles))
 
 
 def _check(

@@ -25,9 +25,10 @@ class Framing:
     """A chain that a GPU can decode: transposes, bytes, a shuffle, one compressor, checksums."""
 
     chain: Chain
-    codecs: Codecs  # the shuffle and the compressor
+    shuffled: int  # the item size of a byte shuffle before the compressor, or 0
+    codec: Codec
     checksums: tuple[Checksum, ...]  # of the compressed bytes
-    compiled: Codecs | None  # all of those, if the host's kernel knows them
+    for_kernel: Codecs | None  # those three, unless kernels/staging.c cannot check the checksums
     fletcher32: bool  # whether that checksum follows a chunk's values once it is decompressed
 
     @property
@@ -59,4 +60,5 @@ def framing_of(meta: ArrayMeta) -> Framing | None:
         raise Undecodable(f"a GPU cannot undo Blosc with {blosc.cname}")
     if chain.dtype.name == "bfloat16" and not chain.stored_dtype.isnative:
         raise Undecodable("it holds big-endian bfloat16")
-    return Framing(chain, codecs, tuple(checksums), codecs_of((*steps, *checksums)), inside)
+    for_kernel = codecs_of((*steps, *checksums))
+    return Framing(chain, codecs.shuffled, codecs.codec, tuple(checksums), for_kernel, inside)

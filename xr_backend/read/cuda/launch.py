@@ -26,10 +26,14 @@ def launch(file: str, name: str, grid: tuple[int, ...], *arguments: Any) -> None
     _kernel(file, name)(grid, (THREADS,), given)
 
 
+def blocks_across(threads: int) -> int:
+    """A grid's width, for a kernel that could use so many threads, and strides if it has fewer."""
+    return min(max(-(-threads // THREADS), 1), _MOST_ACROSS)
+
+
 def grid_for(rows: int, items: int) -> tuple[int, int]:
     """For a kernel that strides down a table's rows, and across each one's share of the items."""
-    across = -(-items // (rows * THREADS * _ITEMS_A_THREAD))
-    return min(max(across, 1), _MOST_ACROSS), min(rows, _MOST_DOWN)
+    return blocks_across(-(-items // (rows * _ITEMS_A_THREAD))), min(rows, _MOST_DOWN)
 
 
 def as_argument(structure: bytes) -> Any:

@@ -54,7 +54,7 @@ def stage(
     framing: Framing, layout: Layout, stored: Pieces | Part, room: NDArray[np.uint8], compiled: bool
 ) -> Streams | None:
     """Copy the streams into `room`. None if any is unusual: the host then reads or refuses it."""
-    codecs = framing.compiled if compiled and isinstance(stored, Pieces) else None
+    codecs = framing.for_kernel if compiled and isinstance(stored, Pieces) else None
     if codecs and (tables := native.stage(codecs, *layout, *stored, room=room)):
         return _as_streams(*(np.frombuffer(table, np.int64) for table in tables))
     staging = _Staging(framing, layout, room)
@@ -90,12 +90,12 @@ class _Staging:
         self.blocks: list[tuple[int, ...]] = []
 
     def add_chunk(self, data: memoryview, output: int) -> None:
-        (codec, _, shuffled), size = self._framing.codecs, self._layout.size
-        for checksum in reversed(self._framing.checksums):
+        framing, size = self._framing, self._layout.size
+        for checksum in reversed(framing.checksums):
             data = checksum.strip(data)
-        if codec is not Codec.BLOSC:
-            self._add_stream(codec, data, output, size)
-            return self.blocks.append((output, size, max(shuffled, 1), False))
+        if framing.codec is not Codec.BLOSC:
+            self._add_stream(framing.codec, data, output, size)
+            return self.blocks.append((output, size, max(framing.shuffled, 1), False))
         if (table := BlockTable.parse(data, len(data), size)) is None:
             raise _Unusual
         starts, spans = table.locate([(0, size)])

@@ -12,7 +12,7 @@ from xr_backend.memory.cuda import load_cupy
 from xr_backend.memory.stream import ReadStream, Submission
 from xr_backend.read.cuda.batches import Batching, Room, upload
 from xr_backend.read.cuda.values import (
-    Batch,
+    DeviceBatch,
     DeviceSink,
     Values,
     dense_strides,
@@ -75,4 +75,4 @@ class Uploader(Batching[_Staged]):
             strides = None if shape is None else dense_strides(shape, self._dtype.itemsize)
             tiles.append(Values(tile, address, strides, holes))
         submission.follow()
-        self._sink(Batch(self._source, self._dtype, tiles))
+        self._sink(DeviceBatch(self._source, self._dtype, tiles))

@@ -28,7 +28,7 @@ class Values(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class DeviceBatch:
     """Tiles on the device. Valid only during the call that is given them."""
 
     source: Source
@@ -71,7 +71,7 @@ class Batch:
             place(moves, Rule.filling(np.array(blank, self.source.dtype), masked=True))
 
 
-DeviceSink = Callable[[Batch], None]
+DeviceSink = Callable[[DeviceBatch], None]
 """Takes one batch at a time, from any thread, and queues its work on the stream that is current."""
 
 _Finder = Callable[[Tile, int, Sequence[int]], Box]
