@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from xr_backend.catalog.zarr import documents
 from xr_backend.catalog.zarr.documents import Json
@@ -10,12 +11,23 @@ from xr_backend.catalog.zarr.metadata import ZarrMeta
 from xr_backend.errors import XrBackendError
 from xr_backend.runtime import threads
 from xr_backend.runtime.location import Location
-from xr_backend.runtime.options import Options
+from xr_backend.runtime.options import Limits, Options
 from xr_backend.stores.base import Absent, Forbidden, Store
 
 
 def join(path: str, name: str) -> str:
     return f"{path}/{name}" if path and name else path or name
+
+
+def read_metadata(store: Store, key: str, limits: Limits) -> memoryview | None:
+    """The bytes of a metadata file, or None if there is no such file."""
+    with Location(store.name, key=key), suppress(Absent), store.open(key) as reader:
+        if (data := reader.read_all(limits.metadata_bytes)) is None:
+            size = reader.size or limits.metadata_bytes + 1
+            limits.check("metadata_bytes", size, "The size of the metadata")
+        assert data is not None
+        return data
+    return None
 
 
 class Documents:
@@ -53,13 +65,8 @@ class Documents:
     def _fetch(self, key: str) -> Json | XrBackendError | None:
         limits = self.options.limits
         try:
-            with Location(self.store.name, key=key), self.store.open(key) as reader:
-                if (data := reader.read_all(limits.metadata_bytes)) is None:
-                    size = reader.size or limits.metadata_bytes + 1
-                    limits.check("metadata_bytes", size, "The size of the metadata")
-                assert data is not None
-                return documents.parse(data, limits)
-        except Absent:
-            return None
+            data = read_metadata(self.store, key, limits)
+            with Location(self.store.name, key=key):
+                return None if data is None else documents.parse(data, limits)
         except XrBackendError as error:
             return error

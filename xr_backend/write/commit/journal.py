@@ -12,10 +12,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from itertools import groupby
 
+from xr_backend.catalog.zarr.files import read_metadata
 from xr_backend.errors import MetadataError, StoreError
 from xr_backend.runtime import threads
 from xr_backend.runtime.options import Options
-from xr_backend.stores.base import Absent, Store
+from xr_backend.stores.base import Store
 
 KEY = ".unfinished.json"
 
@@ -59,10 +60,7 @@ class Journal:
     def put_back(self) -> None:
         """For Icechunk, where removing a document removes what it describes."""
         for key in self._keys:
-            if (old := self._before[key]) is None:
-                self._store.delete(key)
-            else:
-                self._store.put(key, [old])
+            _restore(self._store, key, self._before[key])
 
     def _put(self, key: str) -> None:
         self._store.put(key, [self._files[key]])
@@ -82,24 +80,22 @@ def recover(store: Store, options: Options) -> None:
         raise MetadataError(f"{KEY!r} is not the record of a write. Remove it.") from None
     if _get(store, last, options) == old:
         for key, old, digest in reversed(others):
-            if _digest(_get(store, key, options) or b"") != digest:
-                continue
-            if old is None:
-                store.delete(key)
-            else:
-                store.put(key, [old])
+            if _digest(_get(store, key, options) or b"") == digest:
+                _restore(store, key, old)
         store.flush(key for key, _, _ in others)
     store.delete(KEY)
 
 
 def _get(store: Store, key: str, options: Options) -> bytes | None:
-    try:
-        with store.open(key) as reader:
-            if (data := reader.read_all(options.limits.metadata_bytes)) is None:
-                options.limits.check("metadata_bytes", reader.size or 0, f"The size of {key!r}")
-            return bytes(data or b"")
-    except Absent:
-        return None
+    data = read_metadata(store, key, options.limits)
+    return None if data is None else bytes(data)
+
+
+def _restore(store: Store, key: str, old: bytes | None) -> None:
+    if old is None:
+        store.delete(key)
+    else:
+        store.put(key, [old])
 
 
 def _text(content: bytes | None) -> str | None:
