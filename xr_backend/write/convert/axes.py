@@ -79,7 +79,7 @@ def _labels(dim: str, parts: list[Part]) -> Labels:
     found = {part: part.labels[dim] for part in parts if dim in part.labels}
     found = values.unified(dim, found) if found else found
     return {
-        part: (values.unpacked(each) if each.attrs.keys() & values.SCALING else each).values
+        part: (values.unpacked(each) if values.is_recoded(each) else each).values
         for part, each in found.items()
     }
 

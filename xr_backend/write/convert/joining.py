@@ -19,12 +19,12 @@ from xr_backend.errors import MetadataError, XrBackendError
 from xr_backend.write.convert import attributes, times, values
 from xr_backend.write.convert.axes import Axes, grids_differ, overlap
 from xr_backend.write.convert.notes import Notes
-from xr_backend.write.convert.opening import BLOCK_BYTES, File, member
+from xr_backend.write.convert.opening import BLOCK_BYTES, SourceFile, member
 from xr_backend.write.convert.parts import Part, parts_by_group
 from xr_backend.write.convert.values import Pieces
 
 
-def join(files: Sequence[File], concat_dim: str | None, notes: Notes) -> dict[str, Dataset]:
+def join(files: Sequence[SourceFile], concat_dim: str | None, notes: Notes) -> dict[str, Dataset]:
     is_new = not any(concat_dim in group.dims for file in files for group in file.groups.values())
     groups, axes = parts_by_group(files, concat_dim), {}
     for path, parts in groups.items():
@@ -55,9 +55,9 @@ def _in_group(path: str) -> Iterator[None]:
         raise
 
 
-def _check_distinct(files: Sequence[File]) -> None:
+def _check_distinct(files: Sequence[SourceFile]) -> None:
     """Files that no coordinate tells apart must be there for their different variables."""
-    seen: dict[frozenset[str], File] = {}
+    seen: dict[frozenset[str], SourceFile] = {}
     for file in files:
         names = (member(path, n) for path, group in file.groups.items() for n in group.variables)
         if (twin := seen.setdefault(frozenset(names), file)) is not file:
@@ -231,7 +231,7 @@ class _Group:
 
 def _is_scaled(variable: Variable) -> bool:
     is_time = times.is_dated(variable) or times.is_duration(variable)
-    return is_time or bool(variable.attrs.keys() & values.SCALING)
+    return is_time or values.is_recoded(variable)
 
 
 def _with_same_dims(name: str, pieces: Pieces) -> Pieces:

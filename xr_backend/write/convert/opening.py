@@ -17,15 +17,17 @@ import numpy as np
 import xarray as xr
 
 from xr_backend.catalog.formats import reads_hdf5
-from xr_backend.catalog.netcdf.file import File as NetcdfFile
+from xr_backend.catalog.netcdf.file import File
 from xr_backend.compat.xarray_engines import netcdf4_datatype
 from xr_backend.engine.entrypoint import Entrypoint
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.stores.local import LocalStore
 from xr_backend.stores.redact import public_url
 from xr_backend.stores.reference_files import is_references_path
+from xr_backend.stores.signatures import what_else
 from xr_backend.stores.urls import is_url
 from xr_backend.write.convert.notes import Notes
+from xr_backend.write.encode import marks
 from xr_backend.write.encode.attributes import as_json
 
 BLOCK_BYTES = 2**23
@@ -35,7 +37,7 @@ _DECODERS = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coord
 _RAW: dict[str, Any] = dict.fromkeys((*_DECODERS, "concat_characters", "cache"), False)
 
 
-class File(NamedTuple):
+class SourceFile(NamedTuple):
     name: str  # for messages, so without a URL's secrets
     groups: dict[str, xr.Dataset]
 
@@ -51,7 +53,7 @@ def paths_of(sources: Sequence[str], target: str) -> list[str]:
 @contextmanager
 def opened(
     path: str, storage_options: dict[str, Any] | None, notes: Notes, *, chunked: bool
-) -> Iterator[File]:
+) -> Iterator[SourceFile]:
     """If `chunked`, variables are Dask arrays whose blocks follow the stored chunks."""
     name = public_url(path) if is_url(path) else path
     is_ours = is_url(path) or os.path.isdir(path) or path.lower().endswith(".zip")
@@ -74,7 +76,7 @@ def opened(
                 if not is_ours or "original_shape" in variable.encoding:  # it is not Zarr's
                     _prepare(variable, owner, name, chunked)
                 _leave_out_attributes(variable.attrs, owner, name, notes)
-        yield File(name, groups)
+        yield SourceFile(name, groups)
 
 
 @contextmanager
@@ -110,7 +112,7 @@ def _matches(source: str) -> list[str]:
 def _is_netcdf_for_us(path: str) -> bool:
     """netCDF4 is left to read it where only that is installed."""
     try:
-        found = NetcdfFile.at(LocalStore(path))
+        found = File.at(LocalStore(path))
     except NotFoundError:
         return False
     return found.is_classic or reads_hdf5() or not find_spec("netCDF4")
@@ -145,14 +147,11 @@ def _open_file(path: str) -> dict[str, xr.Dataset]:
 
 
 def _why_not(path: str) -> str:
-    """A package is the remedy only for a file that starts as its format does."""
     with open(path, "rb") as file:
-        start = file.read(8)
-    if start.startswith(b"GRIB") and find_spec("cfgrib") is None:
-        return "For GRIB: pip install cfgrib"
-    seems = "is empty" if not start else "is not NetCDF"
-    seems += ", but seems to be a web page" * start.lstrip().startswith(b"<")
-    return f"The file {seems}. Copy or download it again, unpack it, or leave it out."
+        start = file.read(256)
+    if start.startswith(b"GRIB"):
+        return "For GRIB, in a file whose name ends in .grib or .grib2: pip install cfgrib"
+    return f"The file is not NetCDF. {what_else(memoryview(start))} Or else leave it out."
 
 
 def _prepare(variable: xr.Variable, owner: str, file: str, chunked: bool) -> None:
@@ -196,7 +195,7 @@ def _block(variable: xr.Variable) -> list[int]:
 
 def _leave_out_attributes(attrs: dict[Any, Any], owner: str, file: str, notes: Notes) -> None:
     # The writer has its own spellings for the marks of gaps.
-    for key in [key for key in attrs if key not in ("_FillValue", "missing_value")]:
+    for key in [key for key in attrs if key not in marks.KEYS]:
         try:
             as_json({key: attrs[key]})
         except MetadataError:

@@ -13,7 +13,7 @@ from xarray import Variable
 from xr_backend.compat.xarray_conventions import decode_cf_variable
 from xr_backend.engine.members import bounds_names
 from xr_backend.errors import MetadataError
-from xr_backend.write.convert.opening import File
+from xr_backend.write.convert.opening import SourceFile
 from xr_backend.write.convert.times import is_dated
 from xr_backend.write.encode.cf import timing
 
@@ -33,7 +33,7 @@ class Part:
         return {str(dim): n for each in self.variables.values() for dim, n in each.sizes.items()}
 
 
-def parts_by_group(files: Sequence[File], concat_dim: str | None) -> dict[str, list[Part]]:
+def parts_by_group(files: Sequence[SourceFile], concat_dim: str | None) -> dict[str, list[Part]]:
     """For each group, parents first, a part for each file."""
     for file in files:
         if odd := sorted(file.groups.keys() ^ files[0].groups.keys()):
@@ -53,7 +53,7 @@ def parts_by_group(files: Sequence[File], concat_dim: str | None) -> dict[str, l
     return groups
 
 
-def _part(file: File, path: str) -> Part:
+def _part(file: SourceFile, path: str) -> Part:
     group = file.groups[path]
     variables = {str(name): each.to_base_variable() for name, each in group.variables.items()}
     return Part(file.name, variables, dict(group.attrs))

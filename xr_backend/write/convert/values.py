@@ -18,10 +18,10 @@ from xr_backend.write.convert.parts import Part
 from xr_backend.write.encode import meaning, text
 from xr_backend.write.encode.cf import PACKING, enum_flags
 from xr_backend.write.encode.marks import listed
+from xr_backend.write.encode.packing import SCALING
 
 Pieces = dict[Part, Variable]  # one variable, in the files that have it
 
-SCALING = ("scale_factor", "add_offset", "_Unsigned")
 _LARGEST_WHOLE = 2**53  # in a float64
 
 
@@ -47,6 +47,11 @@ def unified(name: str, pieces: Pieces) -> Pieces:
         each.attrs = {key: value for key, value in each.attrs.items() if key not in PACKING}
         each.encoding = dict(encoding)
     return dict(zip(pieces, decoded, strict=True))
+
+
+def is_recoded(variable: Variable) -> bool:
+    """Whether its stored numbers stand for others, and not only for gaps."""
+    return not variable.attrs.keys().isdisjoint((*SCALING, "_Unsigned"))
 
 
 def unpacked(variable: Variable) -> Variable:

@@ -25,6 +25,7 @@ from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.runtime.location import Location
 from xr_backend.write.commit.premises import Premises, read
 from xr_backend.write.encode import cf, meaning
+from xr_backend.write.encode.packing import SCALING
 from xr_backend.write.plan import boxes, matching
 from xr_backend.write.plan.boxes import Region
 from xr_backend.write.plan.existing import Existing
@@ -35,7 +36,7 @@ RELIED_ON = (*cf.PACKING, *meaning.KEYS, "calendar")
 
 
 @dataclass
-class Placing:
+class Placement:
     """By dimension. The groups below a group share it, unless they have labels of their own."""
 
     region: Region = field(default_factory=dict)
@@ -51,18 +52,18 @@ class Labeller:
     premises: Premises
     written: Collection[str]  # the paths of all the write's variables
     holds_values: bool  # whether any of them is no label
-    placing: Placing = field(default_factory=Placing)
+    placement: Placement = field(default_factory=Placement)
     agreed: set[Hashable] = field(default_factory=set)  # coordinates that need not be written
 
-    def align(self, above: Placing) -> Dataset:
-        """The dataset in the store's order. This fills in `placing` and `agreed`."""
+    def align(self, above: Placement) -> Dataset:
+        """The dataset in the store's order. This fills in `placement` and `agreed`."""
         dataset, wanted = self.dataset, self.request.region
         wanted = dict.fromkeys(dataset.dims, "auto") if wanted == "auto" else wanted or {}
         for dim in dataset.dims:
             with Location(variable=join(self.path, str(dim))):
                 self._place(dim, wanted.get(dim), above)
-        if self.placing.order:
-            self.dataset = dataset.isel(self.placing.order)
+        if self.placement.order:
+            self.dataset = dataset.isel(self.placement.order)
         stored = [node.attrs for node in (self.old.node, *self.old.arrays.values()) if node]
         names = label_names(dataset, stored)
         for name in filter(names.__contains__, dataset.variables):
@@ -71,18 +72,18 @@ class Labeller:
                     self._compare_other(str(name))
         return self.dataset
 
-    def _place(self, dim: Hashable, part: Any, above: Placing) -> None:
-        placing, size = self.placing, self.dataset.sizes[dim]
+    def _place(self, dim: Hashable, part: Any, above: Placement) -> None:
+        placement, size = self.placement, self.dataset.sizes[dim]
         is_auto = isinstance(part, str) and part == "auto"
         if part is not None and not is_auto:
             if not isinstance(part, slice) or part.step not in (None, 1):
                 raise ValueError(f"A region takes 'auto' or slices with step 1, not {part!r}.")
-            placing.region[dim] = part
+            placement.region[dim] = part
         if not self._labels(dim):
             if is_auto:
-                placing.region[dim] = above.region.get(dim, slice(0, size))
+                placement.region[dim] = above.region.get(dim, slice(0, size))
             if dim in above.order and len(above.order[dim]) == size:
-                placing.order[dim] = above.order[dim]
+                placement.order[dim] = above.order[dim]
         elif (group := self.old.labelling(dim)) is None:
             if is_auto:
                 raise NotFoundError(
@@ -92,7 +93,7 @@ class Labeller:
             self._check_appended(str(dim), group)
         else:
             if is_auto:
-                placing.region[dim] = self._locate(str(dim), group)
+                placement.region[dim] = self._locate(str(dim), group)
             self._compare_index(str(dim), group)
 
     def _labels(self, name: Hashable) -> bool:
@@ -138,14 +139,14 @@ class Labeller:
                     f"them. Leave it out or, to relabel the stored values, assign to it with "
                     "open_array."
                 )
-            self.placing.order[dim] = np.argsort(found)
+            self.placement.order[dim] = np.argsort(found)
             self.agreed.add(dim)
         elif not may_change:
             raise self._refusal(dim, given, stored, encoded, group)
 
     def _compare_other(self, name: str) -> None:
         """A coordinate of several dimensions, of none, or that is not its dimension's index."""
-        given, raw, region = self.dataset.variables[name], self.old.raw(name), self.placing.region
+        given, raw, region = self.dataset.variables[name], self.old.raw(name), self.placement.region
         if self.request.append_dim in raw.dims or self._may_change(name):
             return
         if meaning.is_projection(raw.attrs):
@@ -166,7 +167,7 @@ class Labeller:
         raise self._refusal(name, given, stored, encoded, self.old)
 
     def _may_change(self, name: str) -> bool:
-        dims, region = set(self.old.arrays[name].dims or ()), self.placing.region
+        dims, region = set(self.old.arrays[name].dims or ()), self.placement.region
         if self.request.append_dim is not None or (region and not region.keys() & dims):
             return False
         if self._only_relabels:
@@ -187,7 +188,7 @@ class Labeller:
     ) -> tuple[NDArray[Any], NDArray[Any] | None]:
         """The stored labels where the given ones would go, and those, if they could be stored."""
         raw, array = group.raw(name), group.array(name)
-        box = boxes.box_of(given, raw, self.placing.region, None)
+        box = boxes.box_of(given, raw, self.placement.region, None)
         encoded = _as_stored(name, given, group)
         self.premises.rely_on(array, RELIED_ON)
         return self.premises.read(array, box), encoded
@@ -197,7 +198,7 @@ class Labeller:
         if (encoded := _as_stored(dim, given, group)) is None:
             return  # writing them will say why
         stored = read(array, [range(array.meta.shape[0])])
-        scaled = group.raw(dim).attrs.keys() & {"scale_factor", "add_offset"}
+        scaled = group.raw(dim).attrs.keys() & set(SCALING)
         if not scaled and (lost := matching.blurred(stored, given.values, encoded)).any():
             raise UnsupportedError(
                 f"The label {given.values[lost][0]} would be rounded to {encoded[lost][0]}, as "
@@ -228,7 +229,7 @@ class Labeller:
             label = decode_cf_variable(name, label, decode_timedelta=True)
         ours, theirs = (brief(str(on_host(v.compute().data)[()])) for v in (given[first], label))
         hint = "Select or interpolate the data to the store's labels"
-        if self.placing.region.keys() & set(given.dims):
+        if self.placement.region.keys() & set(given.dims):
             hint = "Use region='auto' to find the place of these labels"
         return MetadataError(
             f"The coordinate {name!r} is {ours} where the store's is {theirs}, so values would lie "

@@ -11,6 +11,7 @@ from xarray import Dataset, Variable
 from xr_backend.catalog.stored import StoredArray
 from xr_backend.catalog.zarr.documents import Json
 from xr_backend.catalog.zarr.files import join
+from xr_backend.engine.places import places_read
 from xr_backend.errors import MetadataError, NotFoundError, UnsupportedError
 from xr_backend.runtime.location import Location
 from xr_backend.runtime.options import Options
@@ -23,7 +24,7 @@ from xr_backend.write.plan.boxes import Region
 from xr_backend.write.plan.existing import Existing
 from xr_backend.write.plan.groups import Groups, variables_of
 from xr_backend.write.plan.jobs import Job
-from xr_backend.write.plan.labels import Labeller, Placing
+from xr_backend.write.plan.labels import Labeller, Placement
 from xr_backend.write.plan.shapes import Shaper
 from xr_backend.write.request import WriteRequest
 from xr_backend.write.shards.writer import Writer
@@ -36,7 +37,7 @@ class WritePlan:
     change: Change
     request: WriteRequest
     jobs: list[Job] = field(default_factory=list)
-    _placings: dict[str, Placing] = field(default_factory=dict)
+    _placements: dict[str, Placement] = field(default_factory=dict)
     _appends: bool = False
 
     @classmethod
@@ -83,10 +84,10 @@ class WritePlan:
         change.premises.shapes |= {n.path: n.document["shape"] for n in old.arrays.values()}
         sizes = self._sizes(dataset, old)
 
-        above = self._placings.get(path.rpartition("/")[0], Placing())
+        above = self._placements.get(path.rpartition("/")[0], Placement())
         labeller = Labeller(path, dataset, old, request, change.premises, written, holds_values)
-        dataset, own = labeller.align(above), labeller.placing
-        self._placings[path] = Placing(above.region | own.region, above.order | own.order)
+        dataset, own = labeller.align(above), labeller.placement
+        self._placements[path] = Placement(above.region | own.region, above.order | own.order)
 
         variables, attrs = variables_of(dataset, encoding)
         if request.region is not None:  # indexes are only for finding the region
@@ -114,7 +115,7 @@ class WritePlan:
         overwritten = [job.writer.array.path for job in self.jobs if job.overwrites]
         if not (paths := [*self.change.replaced, *overwritten]):
             return
-        read = {where for job in self.jobs for where in sources.places_read(job.variable)}
+        read = {where for job in self.jobs for where in places_read(job.variable)}
         for path in paths:
             if any(where.startswith(self.change.store.place(path)) for where in read):
                 raise UnsupportedError(
@@ -155,7 +156,7 @@ class WritePlan:
         self, name: str, variable: Variable, labeller: Labeller, shaper: Shaper, read_in: Mapping
     ) -> None:
         change, request, old = self.change, self.request, labeller.old
-        array, stored, region = old.array(name), old.raw(name), labeller.placing.region
+        array, stored, region = old.array(name), old.raw(name), labeller.placement.region
         variable = boxes.in_stored_order(variable, stored)
         box = boxes.box_of(variable, stored, region, request.append_dim)
         grows, agreed = request.append_dim in stored.dims, name in labeller.agreed
