@@ -1,1 +1,1 @@
-"""The codecs that xr_backend knows. Metadata can name no other."""
+"""What stored bytes mean: our own codecs, and those that a user allows in `extra_codecs=`."""

@@ -160,8 +160,5 @@ class _Copy(BytesCodec):
         # NumPy releases the GIL while it copies, and a memoryview does not.
         np.frombuffer(out, np.uint8)[:] = np.frombuffer(Size(len(out)).check(data), np.uint8)
 
-    def encode(self, data: Bytes) -> Bytes:
-        return data
-
 
 _COPY = _Copy()

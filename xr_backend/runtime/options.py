@@ -51,7 +51,7 @@ class Remote:
 
 
 @dataclass(frozen=True)
-class Write:
+class Writing:
     """How writes are made."""
 
     flush: bool = True  # whether local files reach the disk before the metadata that names them
@@ -74,7 +74,7 @@ class Options:
     key_separator: Literal[".", "/"] | None = None  # overrides what v2 metadata says
     limits: Limits = Limits()
     remote: Remote = Remote()
-    write: Write = Write()
+    write: Writing = Writing()
 
     @classmethod
     def resolve(cls, **keywords: Any) -> Options:
@@ -101,7 +101,7 @@ _CHOICES = {
     "external_files": (False, True),
     "flush": (False, True),
 }
-_SECTIONS = {"limits": Limits, "remote": Remote, "write": Write}
+_SECTIONS = {"limits": Limits, "remote": Remote, "write": Writing}
 
 
 def _given(keywords: Mapping[str, Any]) -> dict[str, Any]:

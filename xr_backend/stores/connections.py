@@ -6,9 +6,8 @@ import functools
 import http.client
 import os
 import ssl
-import time
 from collections.abc import Callable
-from email.utils import parsedate_to_datetime
+from contextlib import suppress
 from typing import Any, TypeVar
 from urllib.parse import unquote, urljoin
 
@@ -130,13 +129,9 @@ def _release(response: BaseHTTPResponse) -> None:
 
 
 def retry_after(response: BaseHTTPResponse) -> float:
-    value = response.headers.get("Retry-After", "0").strip()
-    try:
-        if value.isdecimal():
-            return float(value)
-        return parsedate_to_datetime(value).timestamp() - time.time()
-    except (ValueError, OverflowError):
-        return 0.0
+    with suppress(exceptions.InvalidHeader, ValueError, OverflowError):
+        return urllib3.Retry().get_retry_after(response) or 0.0
+    return 0.0
 
 
 @functools.lru_cache(_HOSTS)

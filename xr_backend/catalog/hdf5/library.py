@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 
 import h5py
 
-from xr_backend.catalog.netcdf.file import COPY_AGAIN, File, Stream
+from xr_backend.catalog.netcdf.file import COPY_AGAIN, File, FileObject
 from xr_backend.errors import CorruptDataError, StoreError, XrBackendError
 from xr_backend.runtime.garbage import collection_paused
 from xr_backend.stores.local import LocalStore
@@ -33,7 +33,7 @@ def opened(
     would need that lock to collect any of h5py's objects, and so would hang.
     """
     with file.open() as reader, collection_paused() if file.store.remote else nullcontext():
-        stream, failure = Stream(file, reader, signatures), None
+        stream, failure = FileObject(file, reader, signatures), None
         try:
             with h5py.File(file.store.name if by_path else stream, "r") as handle:
                 yield handle["/"]

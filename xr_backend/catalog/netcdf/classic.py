@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from xr_backend.catalog.netcdf import attributes
-from xr_backend.catalog.netcdf.file import COPY_AGAIN, File, Stream
+from xr_backend.catalog.netcdf.file import COPY_AGAIN, File, FileObject
 from xr_backend.catalog.netcdf.metadata import FileMeta, plain_chain
 from xr_backend.catalog.netcdf.nodes import FileArray, FileGroup
 from xr_backend.catalog.netcdf.strided import SHORT_RECORD, Strided
@@ -54,7 +54,7 @@ class _Variable(NamedTuple):
 
 def read_root(file: File, limits: Limits) -> FileGroup:
     with file.open() as reader:
-        header = _Header(io.BufferedReader(Stream(file, reader)), file.size, limits)
+        header = _Header(io.BufferedReader(FileObject(file, reader)), file.size, limits)
     in_records = [each for each in header.variables if each.has_records]
     sizes = [each.record_bytes for each in in_records]
     record = sum(size + -size % 4 for size in sizes) if len(sizes) > 1 else sum(sizes)

@@ -93,7 +93,7 @@ class File:
             cache.INDEXES.put((self.token, number), block, len(block), cache.INDEX_BYTES)
 
 
-class Stream(io.RawIOBase):
+class FileObject(io.RawIOBase):
     """The file from its `base` on, for a parser."""
 
     failure: BaseException | None = None  # the first, which a library may turn into one of its own

@@ -19,8 +19,8 @@ from xr_backend.runtime.options import Limits
 DEFAULT_CODECS = ({"name": "zstd", "configuration": {"level": 1}}, "crc32c")
 
 
-def group_document(attrs: Mapping[str, Any] | None = None) -> d.Json:
-    return {"zarr_format": 3, "node_type": "group", "attributes": dict(attrs or {})}
+def group_document() -> d.Json:
+    return {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 
 def array_document(

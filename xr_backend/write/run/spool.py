@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from xr_backend.codecs.base import as_bytes
 from xr_backend.errors import StoreError
 from xr_backend.read.host import stacks
 from xr_backend.runtime import threads
@@ -54,7 +55,7 @@ class Spool:
             cell, holder, piece = zip(*met, strict=True)
             into = block[_slices(piece, box)]
             start = _offset(piece, holder) * self.dtype.itemsize
-            allocate = (lambda _: _bytes(into)) if into.flags.c_contiguous else None
+            allocate = (lambda _: as_bytes(into)) if into.flags.c_contiguous else None
             key = self.area.key(self._key(cell))
             try:
                 with store.open(key) as reader:
@@ -94,7 +95,7 @@ class Spool:
             )
             for slab in stacks.slabs(part.shape, _PACKED_AT_ONCE if self.pack else part.size):
                 stacks.place(self.pack(part[slab]) if self.pack else part[slab], piece[slab], None)
-            yield _bytes(piece)
+            yield as_bytes(piece)
 
 
 def _meetings(edges: Edges, along: range) -> list[tuple[int, range, range]]:
@@ -121,7 +122,3 @@ def _slices(piece: Sequence[range], box: Sequence[range]) -> tuple[slice, ...]:
     return tuple(
         slice(p.start - b.start, p.stop - b.start) for p, b in zip(piece, box, strict=True)
     )
-
-
-def _bytes(values: NDArray[Any]) -> memoryview:
-    return values.reshape(-1).view(np.uint8).data

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -14,6 +13,7 @@ from xr_backend.catalog.stored import StoredArray
 from xr_backend.indexing.selection import Selection
 from xr_backend.memory.cuda import download, is_on_device
 from xr_backend.memory.prototype import NUMPY, Prototype
+from xr_backend.read.fetch.objects import decoded_size
 from xr_backend.read.plan import Plan, Tile
 from xr_backend.write.shards import patch
 from xr_backend.write.shards.patch import FromValues, Pack, Patch
@@ -68,10 +68,7 @@ def each_patch(deliver: Callable[[P, int], object], patches: Sequence[P], width:
     if not patches:
         return
     store, options = patches[0].array.store, patches[0].array.options
-    sizes = [
-        each.wanted.count * math.prod(each.wanted.chunk_shape) * each.array.meta.dtype.itemsize
-        for each in patches
-    ]
+    sizes = [decoded_size(each.array, each.wanted) for each in patches]
     width = width if sum(sizes) > patch.TILE_BYTES else 1
 
     def one(numbered: tuple[int, P]) -> None:
