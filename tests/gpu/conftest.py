@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -36,6 +38,8 @@ def packed(tmp_path_factory):
     encoding = {**layout, **PACKING, "compressors": [ZstdCodec(), Crc32cCodec()]}
     dataset = xr.Dataset({"t2m": (("time", "lat", "lon"), values)})
     dataset.to_zarr(path, consolidated=False, encoding={"t2m": encoding})
+    for file in path.rglob("*"):  # chunk_cache keeps nothing of a file that has only just changed
+        os.utime(file, (1e9, 1e9))
     return path, xr.load_dataset(path, engine="zarr", consolidated=False).t2m.values
 
 

@@ -6,6 +6,7 @@ import io
 import os
 import threading
 import zlib
+from pathlib import Path
 
 import dask
 import numcodecs
@@ -254,9 +255,16 @@ def test_threads_that_end_leave_nothing_open(tmp_path):
     values = np.arange(4096.0).reshape(64, 64)
     frames.write(tmp_path, values, (8, 8), samples.ZSTD, zstandard.compress)
     array, found = open_with("compiled", tmp_path), []
-    before = len(psutil.Process().open_files())
+
+    def held():
+        """Only the store's files: other threads of the process open and close their own."""
+        paths = (Path(each.path) for each in psutil.Process().open_files())
+        return [path for path in paths if path.is_relative_to(tmp_path.resolve())]
+
+    with open(chunk := tmp_path.resolve() / "c/0/0", "rb"):
+        assert held() == [chunk]
     threads = [threading.Thread(target=lambda: found.append(array[...])) for _ in range(16)]
     for step in (threading.Thread.start, threading.Thread.join):
         list(map(step, threads))
     assert_same_bits(np.stack(found), np.stack([values] * 16))
-    assert len(psutil.Process().open_files()) == before
+    assert held() == []
