@@ -15,7 +15,7 @@ from xr_backend.kernels import libraries
 
 CNAMES = ["lz4", "lz4hc", "blosclz", "zstd", "zlib"]
 HEADER = struct.Struct("<4B3I")
-LINKED = 0 not in struct.unpack("10P", libraries.addresses())
+LINKED = all(memoryview(libraries.addresses()).cast("P"))
 """Whether the kernel has every codec library's functions, and so need leave no sound tile."""
 
 

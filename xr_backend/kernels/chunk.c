@@ -1,7 +1,7 @@
 /* Decoding one chunk, a block at a time, so that each is used while it is in cache.
  *
  * A chunk that is not Blosc's is one block. Every block that is given is decoded, wanted or not, so
- * that damage is found wherever the NumPy path would find it. */
+ * that damage is found wherever the NumPy path would find it. Only zstd may leave its end out. */
 
 #include <limits.h>
 
@@ -56,9 +56,16 @@ bool chunk_open(Chunk *chunk, Stored stored) {
     chunk->typesize = chunk->shuffles_bytes ? format->shuffled : 1;
     chunk->blocksize = size;
     chunk->block_count = stored.blocks ? stored.block_count : 1;
-    chunk->next_block = chunk->first = chunk->stop = 0;
+    chunk->next_block = chunk->first = chunk->stop = chunk->unwanted = 0;
     if (format->codec == BLOSC) return !format->shuffled && open_blosc(chunk, size);
     return !stored.blocks || (format->codec == RAW && !format->shuffled);
+}
+
+/* Says that no item after this one will be looked at. */
+void chunk_end_at(Chunk *chunk, Size item) {
+    const Format *format = chunk->format;
+    if (format->codec == ZSTD && !format->shuffled)
+        chunk->unwanted = (format->items - 1 - item) * format->itemsize;
 }
 
 /* The next block and its decoded size. Its stored bytes may run on past its end. */
@@ -110,7 +117,8 @@ static bool decode_streams(Chunk *chunk, Bytes in, Size count, Size size, uint8_
         if (!next_stream(chunk, &in, &stream)) return false;
         bool as_it_is = (chunk->framed || chunk->codec == RAW) && stream.size == size;
         chunk->planes[n] = as_it_is && may_stay ? stream.at : room;
-        if (!as_it_is && !decompress(chunk->workspace, chunk->codec, stream, room, size))
+        Size wanted = size - chunk->unwanted;
+        if (!as_it_is && !decompress(chunk->workspace, chunk->codec, stream, room, size, wanted))
             return false;
         if (as_it_is && !may_stay) memcpy(room, stream.at, (size_t)size);
     }

@@ -60,6 +60,9 @@ typedef struct {
     void *(*zstd_create)(void);
     size_t (*zstd_free)(void *);
     size_t (*zstd)(void *, void *, size_t, const void *, size_t);
+    size_t (*zstd_begin)(void *);
+    size_t (*zstd_next_size)(void *);
+    size_t (*zstd_continue)(void *, void *, size_t, const void *, size_t);
     int (*lz4)(const void *, void *, int, int);
     int (*blosclz)(const void *, int, void *, int);
     void (*inflate_init)(void *);
@@ -110,7 +113,8 @@ void unpack(uint8_t *to, const uint8_t *from, Size count, const Rule *rule);
 typedef enum { RAW, ZSTD, SIZED_LZ4, ZLIB_OR_GZIP, BLOSC, BLOSCLZ, LZ4, ZLIB, GZIP } Codec;
 
 bool unwrap(Codec *codec, Bytes *in, Size size);
-bool decompress(Workspace *workspace, Codec codec, Bytes in, uint8_t *out, Size size);
+bool decompress(Workspace *workspace, Codec codec, Bytes in, uint8_t *out, Size size,
+                Size wanted);
 
 /* ---- checksums.c */
 
@@ -147,6 +151,7 @@ typedef struct {
     Workspace *workspace;
     Stored stored;
     bool interleaves; /* whether the walk wants plain items, since its rows are short */
+    Size unwanted;    /* the bytes at its end that nobody will look at */
 
     Codec codec;
     bool framed, split, shuffles_bytes, shuffles_bits;
@@ -161,6 +166,7 @@ typedef struct {
 enum { BLOSC_HEADER = 16 };
 
 bool chunk_open(Chunk *chunk, Stored stored);
+void chunk_end_at(Chunk *chunk, Size item);
 bool next_block(Chunk *chunk, Block *block, Size *size);
 Size stream_count(const Chunk *chunk, Size block_size);
 bool has_bit_planes(const Chunk *chunk, Size block_size);

@@ -10,7 +10,11 @@ from typing import Any
 
 # In the order of `Libraries` in kernels.h. The functions of one line are of use only together.
 _FUNCTIONS = (
-    ("numcodecs.blosc", "ZSTD_createDCtx", "ZSTD_freeDCtx", "ZSTD_decompressDCtx"),
+    (
+        "numcodecs.blosc",
+        *("ZSTD_createDCtx", "ZSTD_freeDCtx", "ZSTD_decompressDCtx"),
+        *("ZSTD_decompressBegin", "ZSTD_nextSrcSizeToDecompress", "ZSTD_decompressContinue"),
+    ),
     ("numcodecs.blosc", "LZ4_decompress_safe"),
     ("numcodecs.blosc", "blosclz_decompress"),
     (

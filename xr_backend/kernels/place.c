@@ -212,6 +212,16 @@ static Size points(const Axis *axis) {
     return count;
 }
 
+/* How far into the chunk it reaches, in items. */
+static Size reach(const Axis *axis) {
+    Size most = 0;
+    for (const Stretch *some = axis->begin; some < axis->end; some++) {
+        Size last = some->from + (some->count - 1) * axis->step;
+        if (last > most) most = last;
+    }
+    return most;
+}
+
 /* Makes one row of the innermost axes, for as long as their rows follow one another. */
 static void join_rows(Walk *walk) {
     for (; walk->axis_count > 1; walk->axis_count--) {
@@ -230,7 +240,7 @@ static void join_rows(Walk *walk) {
 bool place_chunk(Walk *walk, Size number, Stored stored) {
     const Tile *tile = walk->tile;
     Chunk *chunk = &walk->chunk;
-    Size items = tile->format.items, wanted = 1;
+    Size items = tile->format.items, wanted = 1, last = 0;
     walk->axis_count = tile->run_count;
     for (Size n = tile->run_count; n--; number /= tile->runs[n].chunks) {
         const Stretch **edges = walk->edges[n] + number % tile->runs[n].chunks;
@@ -251,7 +261,11 @@ bool place_chunk(Walk *walk, Size number, Stored stored) {
         row->step == 1 && row->to_step == tile->result_size && !tile->rule.work &&
         !tile->rule.swapped) /* all of the chunk belongs in the block just as it is */
         return chunk_decode_into(chunk, tile->block + row->begin->to);
-    for (Size n = 0; n < walk->axis_count; n++) wanted *= points(walk->axes + n);
+    for (Size n = 0; n < walk->axis_count; n++) {
+        wanted *= points(walk->axes + n);
+        last += reach(walk->axes + n);
+    }
+    chunk_end_at(chunk, last);
     bool short_rows = row->step != 1 || points(row) < SHORT_ROW * (row->end - row->begin);
     chunk->interleaves = short_rows && wanted >= items / 16;
     return place_axis(walk, 0, 0, tile->block) && chunk_finish(chunk);

@@ -1,11 +1,13 @@
 /* One compressed stream, decoded by its library. These take no stream that codecs/ would refuse,
- * but for a large zstd frame whose only damage is to its window size, which is not needed here. */
+ * but for a large zstd frame whose only damage is to what is not needed here: its window size, or
+ * blocks after the wanted ones. */
 
 #include <limits.h>
 
 #include "kernels.h"
 
-enum { LARGEST_ZSTD_BLOCK = 1 << 17, INFLATE_STATE_BYTES = 1 << 18 };
+enum { LARGEST_ZSTD_BLOCK = 1 << 17, ZSTD_STRIDE = 1 << 13, ZSTD_CHECKSUM = 0x04 };
+enum { INFLATE_STATE_BYTES = 1 << 18 };
 enum { LONGEST_BLOSCLZ = 1 << 23 }; /* see `_check_runs` in codecs/blosc.py */
 
 Libraries libraries;
@@ -22,7 +24,7 @@ typedef struct {
 /* Whether this is just one frame of RFC 8878. Given all of it at once, the library would also take
  * older formats, blocks that are too long, and a window that no writer chooses. */
 static bool is_zstd_frame(Bytes frame, Size size) {
-    enum { MAGIC = 0x2FB528, DICTIONARY = 0x03, CHECKSUM = 0x04, RESERVED = 0x08 };
+    enum { MAGIC = 0x2FB528, DICTIONARY = 0x03, RESERVED = 0x08 };
     if (frame.size < 8 || number(frame.at, 3) != MAGIC || frame.at[3] != 0xFD) return false;
     int flags = frame.at[4], single = flags >> 5 & 1; /* if so, no window size follows */
     int width = flags >> 6 ? 1 << (flags >> 6) : single; /* that of the declared size */
@@ -39,7 +41,7 @@ static bool is_zstd_frame(Bytes frame, Size size) {
         if ((block & 6) == 6 || block >> 3 > LARGEST_ZSTD_BLOCK) return false;
         at += (block & 6) == 2 ? 4 : 3 + (block >> 3);
     }
-    return at + (flags & CHECKSUM) == frame.size;
+    return at + (flags & ZSTD_CHECKSUM) == frame.size;
 }
 
 /* RFC 1950, with no dictionary. */
@@ -78,9 +80,29 @@ bool unwrap(Codec *codec, Bytes *in, Size size) {
     }
 }
 
-static bool zstd(Workspace *workspace, Bytes in, uint8_t *out, Size size) {
+/* Decodes block after block, until the `wanted` bytes are there.
+ *
+ * Without a checksum, much damage shows only in that a block decodes to a wrong size. Writers end
+ * blocks at multiples of ZSTD_STRIDE, so this stops at no other place, and still finds that. */
+static bool zstd_start(void *context, Bytes in, uint8_t *out, Size size, Size wanted) {
+    size_t done = 0;
+    if (libraries.zstd_begin(context)) return false;
+    while (done < (size_t)wanted || done % ZSTD_STRIDE) {
+        size_t next = libraries.zstd_next_size(context), left = (size_t)size - done;
+        if (!next || next > (size_t)in.size) return !next && !left;
+        size_t made = libraries.zstd_continue(context, out + done, left, in.at, next);
+        if (made > left) return false; /* an error's code */
+        done += made;
+        in = after(in, (Size)next);
+    }
+    return true;
+}
+
+static bool zstd(Workspace *workspace, Bytes in, uint8_t *out, Size size, Size wanted) {
     if (!libraries.zstd) return false;
     if (!workspace->zstd && !(workspace->zstd = libraries.zstd_create())) return false;
+    if (size > LARGEST_ZSTD_BLOCK && size - wanted >= ZSTD_STRIDE && !(in.at[4] & ZSTD_CHECKSUM))
+        return zstd_start(workspace->zstd, in, out, size, wanted);
     size_t done = libraries.zstd(workspace->zstd, out, (size_t)size, in.at, (size_t)in.size);
     return done == (size_t)size;
 }
@@ -109,10 +131,11 @@ static bool gzip(Workspace *workspace, Bytes in, uint8_t *out, Size size) {
            libraries.crc32(0, out, (uint64_t)size) == number(in.at + in.size - 8, 4);
 }
 
-/* Writes exactly `size` bytes. */
-bool decompress(Workspace *workspace, Codec codec, Bytes in, uint8_t *out, Size size) {
+/* Writes at most `size` bytes, and at least the first `wanted`. */
+bool decompress(Workspace *workspace, Codec codec, Bytes in, uint8_t *out, Size size,
+                Size wanted) {
     if (!unwrap(&codec, &in, size)) return false;
-    if (codec == ZSTD) return zstd(workspace, in, out, size);
+    if (codec == ZSTD) return zstd(workspace, in, out, size, wanted);
     if (in.size > INT_MAX || size > INT_MAX) return false;
     switch (codec) {
     case LZ4:
