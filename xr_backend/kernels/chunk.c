@@ -120,7 +120,7 @@ static bool decode_streams(Chunk *chunk, Bytes in, Size count, Size size, uint8_
         Size wanted = size - chunk->unwanted;
         if (!as_it_is && !decompress(chunk->workspace, chunk->codec, stream, room, size, wanted))
             return false;
-        if (as_it_is && !may_stay) memcpy(room, stream.at, (size_t)size);
+        if (as_it_is && !may_stay && room != stream.at) memcpy(room, stream.at, (size_t)size);
     }
     return true;
 }

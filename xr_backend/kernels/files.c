@@ -91,8 +91,9 @@ bool place_shard(Walk *walk, Shard shard, Tally *tally) {
     while (first < end) {
         Size start = first->offset, stop;
         const Extent *next = span(&shard, first, SPAN_BYTES, &stop);
-        uint8_t *buffer = reserve(shard.workspace, FETCHED, stop - start);
-        if (!buffer) return false;
+        Landing direct = landing(walk, first->number);
+        uint8_t *buffer = next == first + 1 && first->size == direct.size ? direct.at : NULL;
+        if (!buffer && !(buffer = reserve(shard.workspace, FETCHED, stop - start))) return false;
         Size done = take_cached(&shard, first, buffer, stop - start);
         if (!fill(shard.file, buffer + done, start + done, stop - start - done)) return false;
         tally->requests++;
@@ -126,7 +127,9 @@ void place_files(Walk *walk, Files files, Tally *tally) {
     const char *path = files.paths;
     for (Size n = 0; n < files.count; n++, path += strlen(path) + 1) {
         Stored stored = {0};
-        if (!read_file(path, &files, NULL, &stored.bytes)) continue;
+        Landing direct = landing(walk, n);
+        if (direct.at) files.largest = LEAST(files.largest, direct.size);
+        if (!read_file(path, &files, direct.at, &stored.bytes)) continue;
         tally->requests++;
         tally->bytes += stored.bytes.size;
         if (!place_chunk(walk, n, stored)) return;

@@ -220,7 +220,14 @@ typedef struct {
 
 typedef struct Walk Walk;
 
+/* Where in the block an uncompressed chunk of this size can be read to, if anywhere. */
+typedef struct {
+    uint8_t *at;
+    Size size;
+} Landing;
+
 Walk *plan_walk(const Tile *tile, Workspace *workspace);
+Landing landing(Walk *walk, Size number);
 bool place_chunk(Walk *walk, Size number, Stored stored); /* numbered as in the runs' product */
 
 /* ---- files.c: stored chunks that are still in local files */

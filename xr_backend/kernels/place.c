@@ -237,10 +237,9 @@ static void join_rows(Walk *walk) {
     }
 }
 
-bool place_chunk(Walk *walk, Size number, Stored stored) {
+/* Turns the walk to a chunk. Gives its place, if all of it belongs in the block just as it is. */
+static uint8_t *turn_to(Walk *walk, Size number) {
     const Tile *tile = walk->tile;
-    Chunk *chunk = &walk->chunk;
-    Size items = tile->format.items, wanted = 1, last = 0;
     walk->axis_count = tile->run_count;
     for (Size n = tile->run_count; n--; number /= tile->runs[n].chunks) {
         const Stretch **edges = walk->edges[n] + number % tile->runs[n].chunks;
@@ -248,6 +247,24 @@ bool place_chunk(Walk *walk, Size number, Stored stored) {
         walk->axes[walk->depths[n]] = (Axis){edges[0], edges[1], run->step, run->to_step};
     }
     join_rows(walk);
+    const Axis *row = walk->axes;
+    bool whole = walk->axis_count == 1 && row->end == row->begin + 1 &&
+                 row->begin->count == tile->format.items && row->step == 1;
+    bool as_it_is = row->to_step == tile->result_size && !tile->rule.work && !tile->rule.swapped;
+    return whole && as_it_is ? tile->block + row->begin->to : NULL;
+}
+
+Landing landing(Walk *walk, Size number) {
+    const Format *format = &walk->tile->format;
+    bool bare = format->codec == RAW && !format->checksum && !format->shuffled;
+    return (Landing){bare ? turn_to(walk, number) : NULL, format->items * format->itemsize};
+}
+
+bool place_chunk(Walk *walk, Size number, Stored stored) {
+    const Tile *tile = walk->tile;
+    Chunk *chunk = &walk->chunk;
+    Size items = tile->format.items, wanted = 1, last = 0;
+    uint8_t *place = turn_to(walk, number);
     if (!stored.bytes.at) {
         chunk->stored = stored;
         chunk->first = 0;
@@ -255,12 +272,9 @@ bool place_chunk(Walk *walk, Size number, Stored stored) {
         return place_axis(walk, 0, 0, tile->block);
     }
     if (!chunk_open(chunk, stored)) return false;
+    if (place) return chunk_decode_into(chunk, place);
 
     const Axis *row = walk->axes + walk->axis_count - 1;
-    if (walk->axis_count == 1 && row->end == row->begin + 1 && row->begin->count == items &&
-        row->step == 1 && row->to_step == tile->result_size && !tile->rule.work &&
-        !tile->rule.swapped) /* all of the chunk belongs in the block just as it is */
-        return chunk_decode_into(chunk, tile->block + row->begin->to);
     for (Size n = 0; n < walk->axis_count; n++) {
         wanted *= points(walk->axes + n);
         last += reach(walk->axes + n);
