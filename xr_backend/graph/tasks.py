@@ -88,9 +88,11 @@ def with_chunks(source: Source, chunks: StoredChunks | None) -> Source:
 
 
 def task_width(task_count: int) -> int:
-    """The cores for one of so many tasks: one, unless they are too few to keep all busy."""
+    """The cores for one of so many tasks: one, unless they are so few that cores would idle,
+    from the start or while the last of them run."""
     worker = current_worker()
-    return -(-(min(CORES, worker.state.nthreads) if worker else CORES) // task_count)
+    cores = min(CORES, worker.state.nthreads) if worker else CORES
+    return min(cores, -(-2 * cores // task_count))
 
 
 def current_worker() -> Any:
