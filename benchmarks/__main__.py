@@ -3,13 +3,13 @@
     make bench ARGS="--only load- pick- --json out.json"
 
 Each timing is a fresh process with imports done, a warm page cache and no reader cache; it covers
-open and compute, and the best of the repeats counts. Every result is checked against
-zarr-python's. `lead` is the fastest peer's time over ours, so above 1 we are ahead. `limit` is the
+open and compute, and the best of the repeats counts. Every result is checked against zarr-python's
+or netCDF4's. `lead` is the fastest peer's time over ours, so above 1 we are ahead. `limit` is the
 time to only read and decompress the same chunks and fill a fresh result, on as many threads; a
 reduction has no result to fill, and rows that wait on a server or read no chunks have no limit.
 MB is the peak resident memory above what the process held when the clock started.
-The netcdf- rows, which have other peers, run only when --only asks for them. So do the
-rechunk-2gb rows: they need 6 GB of memory and 10 GB of disk.
+The rechunk-2gb and tenfold- rows need 12 GB of memory and 12 GB of disk, and run only with --all or
+when --only asks for them.
 Exits 1 if we fail, differ, or miss --need or --need-each.
 """
 
@@ -19,6 +19,8 @@ import os
 import statistics
 import sys
 from pathlib import Path
+
+from dask.system import CPU_COUNT
 
 from . import chart, report
 from .measure import measure
@@ -37,10 +39,11 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--only", nargs="+", default=[], metavar="PREFIX", help="rows whose names start so")
+    add("--all", action="store_true", help="the large rows too")
     readers = [reader for reader in READERS if reader not in UNAVAILABLE]
     add("--readers", nargs="+", default=readers, choices=readers)
     add("--repeats", type=int, default=3)
-    add("--data", type=Path, default=FOLDER, help="where the stores are kept (2 GB)")
+    add("--data", type=Path, default=FOLDER, help="where the stores are kept (4 GB)")
     add("--json", type=Path, help="write every figure here")
     add("--plot", type=Path, help="draw a chart here")
     add("--need", type=float, default=0, help="least geometric mean of the leads")
@@ -75,10 +78,11 @@ def main() -> int:
         )
     table, columns = {}, []
     for name, row in ROWS.items():
-        wanted = name.startswith(tuple(args.only)) if args.only else not row.on_request
+        wanted = name.startswith(tuple(args.only)) if args.only else args.all or not row.on_request
         if not wanted:
             continue
         contenders = [c for c in row.contenders if c in args.readers or c not in READERS]
+        contenders = [c for c in contenders if row.cores.get(c, 1) <= CPU_COUNT]
         if (shown := [c for c in contenders if c != LIMIT]) != columns:
             print(report.heading(columns := shown), flush=True)
         table[name] = measure(name, contenders, args.data.resolve(), args.repeats)

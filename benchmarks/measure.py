@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 import resource
 import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,14 +20,13 @@ import psutil
 
 import xr_backend as xb
 
-from .readers import IMPORTS, ORACLE, OURS, READERS
+from .readers import IMPORTS, ORACLE, OURS, READERS, warm_up
 from .row import LIMIT
 from .rows import ROWS
 from .server import serve
 from .stores import WARMUP
 
 LATENCY = 0.03  # seconds per request, about that of an object store in the same region
-MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 @dataclass
@@ -75,25 +76,51 @@ class Outcome:
         self.faults[contender] = fault
 
 
+def peak_bytes() -> int:
+    """On Linux, `ru_maxrss` of a spawned process counts its parent's peak too."""
+    if sys.platform != "linux":
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
 def time_once(
     name: str, contender: str, url: str, warmup: str, scratch: str
 ) -> tuple[Timing, np.ndarray | None]:
     warnings.simplefilter("ignore")
     tempfile.tempdir = scratch
     row = ROWS[name]
-    if contender in READERS:
-        READERS[contender](warmup, {}).t2m.mean().compute()
-    work = row.contenders[contender](url)
-    with suppress(OSError):  # Linux can forget the peak of the set-up
-        Path("/proc/self/clear_refs").write_text("5")
-    resident = psutil.Process().memory_info().rss
-    with xb.counters() if contender == OURS else nullcontext() as counted:
-        start = time.perf_counter()
-        result = work()
-        seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * MAXRSS_UNIT - resident
+    with row.setting(contender, warmup):
+        if contender in READERS or contender in row.cores:
+            warm_up(OURS if contender in row.cores else contender, warmup, {})
+        work = row.contenders[contender](url)
+        with suppress(OSError):  # Linux can forget the peak of the set-up
+            Path("/proc/self/clear_refs").write_text("5")
+        resident = psutil.Process().memory_info().rss
+        with xb.counters() if contender == OURS else nullcontext() as counted:
+            start = time.perf_counter()
+            result = work()
+            seconds = time.perf_counter() - start
+        peak = peak_bytes() - resident
     timing = Timing(seconds, max(peak, 0) / 1e6, chunks_decoded=counted and counted.chunks_decoded)
     return timing, None if contender == LIMIT else row.evidence(result)
+
+
+@contextmanager
+def fresh_process(cores: int | None) -> Iterator[ProcessPoolExecutor]:
+    """Libraries count the cores as they are imported, so one with fewer imports them anew."""
+    if cores is None:
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload([__name__, *IMPORTS])
+        with ProcessPoolExecutor(1, context) as process:
+            yield process
+        return
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(allowed)[:cores])
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            yield process
+    finally:
+        os.sched_setaffinity(0, allowed)
 
 
 def agree(actual: np.ndarray, expected: np.ndarray) -> bool:
@@ -107,8 +134,6 @@ def measure(name: str, contenders: list[str], data: Path, repeats: int) -> Outco
     row = ROWS[name]
     store, warmup = row.store.ensure(data), str(WARMUP.ensure(data))
     turns = sorted(contenders, key=lambda c: (c == LIMIT, c == OURS, c != ORACLE))
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, *IMPORTS])
     outcome, expected = Outcome(), None
     with serve(data, LATENCY) as server:
         url = f"{server.url}/{store.name}" if row.remote else str(store)
@@ -117,7 +142,7 @@ def measure(name: str, contenders: list[str], data: Path, repeats: int) -> Outco
             try:
                 with (
                     tempfile.TemporaryDirectory(dir=data) as scratch,
-                    ProcessPoolExecutor(1, context) as process,
+                    fresh_process(row.cores.get(contender)) as process,
                 ):
                     call = process.submit(time_once, name, contender, url, warmup, scratch)
                     timing, evidence = call.result()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Callable
 from functools import partial
 
@@ -22,6 +23,14 @@ def zarr_python(pipeline: str | None, url: str, chunks: Chunks) -> xr.Dataset:
     if pipeline:
         zarr.config.set({"codec_pipeline.path": pipeline, "async.concurrency": 64})
     return xr.open_dataset(url, engine="zarr", chunks=chunks)
+
+
+def dask_array(url: str, chunks: Chunks) -> xr.Dataset:
+    """Dask's arrays with a query planner, which moves slices below arithmetic, over zarrs."""
+    from dask_array.xarray import register
+
+    register()
+    return READERS["zarrs"](url, chunks)
 
 
 def tensorstore(url: str, chunks: Chunks) -> xr.Dataset:
@@ -47,10 +56,17 @@ READERS: dict[str, Reader] = {
     "zarrs": partial(zarr_python, "zarrs.ZarrsCodecPipeline"),
     "tensorstore": tensorstore,
     "rustytree": rustytree,
+    "dask-array": dask_array,
 }
 OURS, ORACLE = "xr_backend", "zarr"
 UNAVAILABLE = ["zarr-fused", "rustytree"] if sys.version_info < (3, 12) else []  # no release
 
 # Loaded before any clock starts.
 IMPORTS = ["aiohttp", "dask.array", "rustytree", "xarray_tensorstore", "zarr", "zarrs", OURS]
-IMPORTS += ["flox.xarray"]
+IMPORTS += ["flox.xarray", "fsspec.implementations.reference"]
+
+
+def warm_up(reader: str, url: str, chunks: Chunks) -> None:
+    """Also leaves the reader's settings in force."""
+    warnings.simplefilter("ignore")
+    READERS[reader](url, chunks).t2m.mean().compute()

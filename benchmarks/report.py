@@ -17,10 +17,11 @@ from dask.system import CPU_COUNT
 from .measure import Outcome
 from .readers import OURS
 from .row import LIMIT
-from .rows import rechunk, scale
+from .rows import growth, rechunk, scale
 
 Table = dict[str, Outcome]
 PACKAGES = [OURS, "xarray", "dask", "zarr", "zarrs", "tensorstore", "rustytree-xarray", "cubed"]
+PACKAGES += ["dask-array", "flox", "icechunk", "netCDF4", "h5netcdf"]
 
 
 def machine() -> str:
@@ -32,7 +33,7 @@ def machine() -> str:
 
 def heading(columns: list[str]) -> str:
     cells = "".join(f"{column:>15}" for column in columns)
-    return f"{'':21}{cells}{'lead':>7}{LIMIT:>9}{'ours/limit':>11}"
+    return f"{'':25}{cells}{'lead':>7}{LIMIT:>9}{'ours/limit':>11}"
 
 
 def line(name: str, outcome: Outcome, columns: list[str]) -> str:
@@ -46,7 +47,7 @@ def line(name: str, outcome: Outcome, columns: list[str]) -> str:
 
     cells = "".join(f"{cell(column):>15}" for column in columns)
     limit = cell(LIMIT).split()[0]
-    return f"{name:21}{cells}{ratio(outcome.lead):>7}{limit:>9}{ratio(outcome.over_limit):>11}"
+    return f"{name:25}{cells}{ratio(outcome.lead):>7}{limit:>9}{ratio(outcome.over_limit):>11}"
 
 
 def leads(table: Table) -> dict[str, float]:
@@ -61,10 +62,11 @@ def summary(table: Table) -> Iterator[str]:
         some = {name: lead for name, lead in every.items() if name.startswith(kind)}
         worst = min(some, key=some.__getitem__)
         yield (
-            f"{kind or 'all':7}lead over the fastest peer: geometric mean "
+            f"{kind or 'all':9}lead over the fastest peer: geometric mean "
             f"{statistics.geometric_mean(some.values()):.2f}, least {some[worst]:.2f} ({worst})"
         )
     ours = {name: table[name].timings[OURS] for name in table if OURS in table[name].timings}
+    yield from _growth(table)
     if baseline := ours.pop(scale.BASELINE, None):
         for name in filter(ours.__contains__, scale.ROWS):
             yield (
@@ -79,6 +81,22 @@ def summary(table: Table) -> Iterator[str]:
     if {rechunk.SMALL, rechunk.LARGE} <= ours.keys():
         growth = ours[rechunk.LARGE].seconds / ours[rechunk.SMALL].seconds
         yield f"{rechunk.LARGE}: {growth:.2f} times the time of {rechunk.SMALL}"
+
+
+def _growth(table: Table) -> Iterator[str]:
+    for name in filter(table.__contains__, growth.ROWS):
+        timings, base = table[name].timings, table.get(name.partition("-")[2], Outcome()).timings
+        if growth.ROWS[name].cores and timings:
+            (fewest, first), *others = timings.items()
+            for label, timing in others:
+                ratio = first.seconds / timing.seconds
+                yield f"{name}: on {label}, {ratio:.2f} times as fast as on {fewest}"
+        elif OURS in timings and OURS in base:
+            large, small = timings[OURS], base[OURS]
+            yield (
+                f"{name}: {large.seconds / small.seconds:.1f} times the time of a tenth, "
+                f"in {large.peak_mb:.0f} MB against {small.peak_mb:.0f}"
+            )
 
 
 def document(table: Table) -> dict[str, Any]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,9 @@ class Row:
     # The oracle is zarr-python, or in a row without it the first peer.
     evidence: Callable[[Any], np.ndarray] = sample
     on_request: bool = False  # so slow or large that it runs only when --only asks for it
+    # Given a contender's name and a tiny store's URL: what it runs in, such as a cluster.
+    setting: Callable[[str, str], AbstractContextManager[Any]] = lambda *_: nullcontext()
+    cores: Mapping[str, int] = field(default_factory=dict)  # for contenders that get only so many
 
 
 def reading(
@@ -43,11 +47,14 @@ def reading(
     dask: bool,
     limit: Contender | None = None,
     remote: bool = False,
+    readers: Iterable[str] = READERS,
 ) -> Row:
     """The row in which every reader opens ``store`` and does the same ``job``."""
 
     def contender(reader: Reader) -> Contender:
         return lambda url: lambda: job(reader(url, {} if dask else None))
 
-    contenders = {name: contender(reader) for name, reader in READERS.items()}
+    contenders = {
+        name: contender(READERS[name]) for name in readers if dask or name != "dask-array"
+    }
     return Row(store, contenders | ({LIMIT: limit} if limit else {}), remote)

@@ -58,7 +58,9 @@ class Field:
     checksum: bool = False
 
     def __call__(self, path: Path) -> None:
-        dataset = self.dataset()
+        self.save(self.dataset(), path)
+
+    def save(self, dataset: xr.Dataset, path: Path) -> None:
         compressors = [self.compressor, *[Crc32cCodec()] * self.checksum]
         encoding = {**dataset.t2m.encoding, "chunks": self.chunks, "compressors": compressors}
         if self.shards:

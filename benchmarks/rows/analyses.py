@@ -1,5 +1,6 @@
 """Analyses as people write them: selections after arithmetic, and reductions of all kinds."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import dask.array as da
@@ -9,14 +10,14 @@ import zarr
 from zarr.codecs import BloscCodec
 
 from ..row import reading
-from ..stores import STORES, Field, Store
+from ..stores import FIELDS, FULL, STORES, Field, Store
+from . import shapes
 from .reads import describe, stations, time_mean
-from .shapes import FIELDS
 
 YEARS = Store(
     "years", Field((1461, 180, 360), (30, 90, 90), (120, 180, 360), BloscCodec(cname="lz4"))
 )
-MAPS = Store("maps-v2", FIELDS["maps-v2"])
+MAPS = Store("maps-v2", shapes.FIELDS["maps-v2"])
 
 
 def write_long(path: Path) -> None:
@@ -27,6 +28,19 @@ def write_long(path: Path) -> None:
     dataset = xr.Dataset(dict.fromkeys(encoding, maps), {d: np.arange(n) for d, n in shape.items()})
     dataset.to_zarr(path, encoding=encoding, zarr_format=2, compute=False)
     zarr.consolidate_metadata(path)
+
+
+def write_winds(path: Path) -> None:
+    """Two variables, of which one is the other upside down."""
+    field = replace(FIELDS["zstd"], shape=(64, *FULL[1:]))
+    u = field.dataset().t2m - 270
+    encoding = {"chunks": field.chunks, "shards": field.shards, "compressors": [field.compressor]}
+    winds = xr.Dataset({"u": u, "v": u.copy(data=u.values[:, ::-1])})
+    winds.to_zarr(path, encoding=dict.fromkeys(winds, encoding), consolidated=True)
+
+
+def strongest_wind(ds: xr.Dataset) -> np.ndarray:
+    return np.hypot(ds.u, ds.v).sel(lat=slice(35, 60), lon=slice(10, 40)).max("time").values
 
 
 def celsius_stations(ds: xr.Dataset) -> np.ndarray:
@@ -65,6 +79,7 @@ ROWS = {
     name: reading(store, job, dask=True)
     for name, (store, job) in {
         "late-stations": (STORES["zstd"], celsius_stations),
+        "late-wind": (Store("winds", write_winds), strongest_wind),
         "late-anomaly": (STORES["zstd"], ratio_stations),
         "reduce-weighted": (STORES["packed"], weighted_mean),
         "reduce-std": (STORES["packed"], deviation),

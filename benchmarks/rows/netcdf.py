@@ -21,14 +21,18 @@ SMALL = Field((32, 720, 1440), (8, 12, 12), None)
 PLAIN = Field((64, 720, 1440), (), None)
 
 
-def write(field: Field, path: Path, *, files: int = 1, **options: Any) -> None:
+def write(field: Field, count: int, path: Path, **options: Any) -> None:
     dataset = field.for_netcdf()
     path.mkdir()
-    for n, steps in enumerate(np.array_split(range(field.shape[0]), files)):
+    for n, steps in enumerate(np.array_split(range(field.shape[0]), count)):
         dataset.isel(time=steps).to_netcdf(path / f"{n:03}.nc", engine="netcdf4", **options)
 
 
-def row(name: str, writer: Callable[[Path], None], job: Callable[[xr.Dataset], Any]) -> Row:
+def files(name: str, field: Field, count: int = 1, **options: Any) -> Store:
+    return Store(name, partial(write, field, count, **options), ".files")
+
+
+def row(store: Store, job: Callable[[xr.Dataset], Any]) -> Row:
     def contender(engine: str, folder: str) -> Callable[[], Any]:
         with tempfile.NamedTemporaryFile() as file:  # so that its imports are done
             xr.DataArray([1]).to_netcdf(file.name, engine="netcdf4")
@@ -39,20 +43,20 @@ def row(name: str, writer: Callable[[Path], None], job: Callable[[xr.Dataset], A
         joined = {"engine": engine, "combine": "nested", "concat_dim": "time"}
         return lambda: job(xr.open_mfdataset([first, *rest], **joined))
 
-    engines = [OURS, "netcdf4", *["h5netcdf"] * (name != "classic")]
-    contenders = {engine: partial(contender, engine) for engine in engines}
-    return Row(Store(name, writer, ".files"), contenders, on_request=True)
+    engines = [OURS, "netcdf4", *["h5netcdf"] * (store is not CLASSIC)]
+    return Row(store, {engine: partial(contender, engine) for engine in engines})
 
 
-CLASSIC = partial(write, PLAIN, format="NETCDF3_64BIT", unlimited_dims=["time"])
+YEARS = files("maps", MAPS, 4)
+CLASSIC = files("classic", PLAIN, format="NETCDF3_64BIT", unlimited_dims=["time"])
 ROWS = {
-    "netcdf-load": row("packed", partial(write, PACKED), load),
-    "netcdf-series": row("packed", partial(write, PACKED), series),
-    "netcdf-files-mean": row("maps", partial(write, MAPS, files=4), time_mean),
-    "netcdf-files-series": row("maps", partial(write, MAPS, files=4), series),
-    "netcdf-many-files": row("weeks", partial(write, MAPS, files=200), time_mean),
-    "netcdf-small": row("small", partial(write, SMALL), load),
-    "netcdf-plain-load": row("plain", partial(write, PLAIN), load),
-    "netcdf-plain-series": row("plain", partial(write, PLAIN), series),
-    "netcdf-classic-load": row("classic", CLASSIC, load),
+    "netcdf-load": row(files("packed", PACKED), load),
+    "netcdf-series": row(files("packed", PACKED), series),
+    "netcdf-files-mean": row(YEARS, time_mean),
+    "netcdf-files-series": row(YEARS, series),
+    "netcdf-many-files": row(files("weeks", MAPS, 200), time_mean),
+    "netcdf-small": row(files("small", SMALL), load),
+    "netcdf-plain-load": row(files("plain", PLAIN), load),
+    "netcdf-plain-series": row(files("plain", PLAIN), series),
+    "netcdf-classic-load": row(CLASSIC, load),
 }
