@@ -151,3 +151,26 @@ def test_netcdf_shuffles_by_the_item_size():
     for size in (0, "0", "8"):
         chain = samples.parse(v2_array(None, [{"id": "shuffle", "elementsize": size}], "<f8")).chain
         assert_array_equal(chain.decode([stored], values.shape)[0], values)
+
+
+@pytest.mark.parametrize(
+    "each",
+    [
+        numcodecs.FixedScaleOffset(270, 100, "<f4", "<i2"),
+        numcodecs.FixedScaleOffset(-3, 7, ">f8", ">u4"),
+        numcodecs.AsType(">f4", "<f8"),
+        numcodecs.Quantize(2, "<f8", "<f4"),
+        numcodecs.Delta("<i4"),
+    ],
+    ids=repr,
+)
+def test_a_filter_gives_the_bits_of_numcodecs_in_a_chunk_of_many_strips(
+    each, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("xr_backend.codecs.filters._STRIP", 64)
+    dtype = getattr(each, "decode_dtype", None) or each.dtype
+    stored = each.encode(np.random.default_rng(0).uniform(250, 300, 1000).astype(dtype))
+    zstd, grid = numcodecs.Zstd(), {"shape": [1000], "chunks": [1000]}
+    document = v2_array(zstd.get_config(), dtype=dtype.str, filters=[each.get_config()], **grid)
+    save(tmp_path, document, {"0": zstd.encode(stored)})
+    assert_array_equal(xb.open_array(tmp_path)[...], each.decode(stored))

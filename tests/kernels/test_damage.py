@@ -5,7 +5,7 @@ import os
 import random
 import struct
 import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
 import numpy as np
 import pytest
@@ -200,3 +200,22 @@ def test_a_chunk_file_that_is_written_into_is_handed_back(tmp_path, handed_back)
         done.set()
         thread.join()
     assert handed_back[0] == "from_files"
+
+
+@pytest.mark.parametrize("shards", [None, (3, 2**16)])
+@pytest.mark.parametrize("surplus", [-8, 0, 8])
+def test_an_uncompressed_chunk_is_read_to_its_place_and_no_further(
+    tmp_path, shards, surplus, handed_back
+):
+    values, memory = np.arange(3.0 * 2**16).reshape(3, -1), np.zeros((4, 2**16))
+
+    def encode(data):
+        return (data + b"\1" * 8)[: len(data) + surplus] if data == values[2].tobytes() else data
+
+    frames.write(tmp_path, values, (1, 2**16), None, encode, shards=shards)
+    with pytest.raises(CorruptDataError) if surplus else nullcontext():
+        open_with("compiled", tmp_path).read(out=memory[:3])
+    assert not memory[3].any()
+    if not surplus:
+        np.testing.assert_array_equal(memory[:3], values)
+        assert not handed_back

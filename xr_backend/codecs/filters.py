@@ -30,6 +30,7 @@ CLASSES = {
     "fixedscaleoffset": "FixedScaleOffset",
     "quantize": "Quantize",
 }
+_STRIP = 2**18
 
 
 def _transposed(data: Bytes, rows: int, columns: int) -> Bytes:
@@ -97,6 +98,18 @@ class Recode(BytesCodec):
             raise corrupt(f"A chunk ends within one of the {self.name} filter's values.")
         size.require(count * self.dtype.itemsize)
         return self._run(_numcodec(self.name, self.config).decode, data, self.stored)
+
+    def decode_into(self, data: Bytes, out: memoryview) -> None:
+        """In strips, if values are independent, so that numcodecs' temporaries stay in cache."""
+        count = len(out) // self.dtype.itemsize
+        independent = self.name != "delta" and {self.dtype.kind, self.stored.kind} <= {*"iuf"}
+        if not independent or len(data) != count * self.stored.itemsize:
+            return super().decode_into(data, out)
+        decode = _numcodec(self.name, self.config).decode
+        stored, room = np.frombuffer(data, self.stored), np.frombuffer(out, self.dtype)
+        with np.errstate(all="ignore"):
+            for start in range(0, count, _STRIP):
+                room[start : start + _STRIP] = decode(stored[start : start + _STRIP])
 
     def encode(self, data: Bytes) -> Bytes:
         return self._run(_numcodec(self.name, self.config).encode, data, self.dtype)

@@ -44,6 +44,9 @@ class Zstd(BytesCodec):
     def decode(self, data: Bytes, size: Size) -> Bytes:
         if (declared := content_size(data)) is not None:
             size.require(declared)
+        if size.exact:
+            _fill(data, whole := np.empty(size.most, np.uint8).data)
+            return whole
         reader, out = _reader(data), bytearray()
         try:
             while len(out) <= size.most and (part := reader.read(min(_STEP, size.most + 1))):

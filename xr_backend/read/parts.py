@@ -19,6 +19,7 @@ from xr_backend.read.plan import Plan, Run, Tile
 
 _LEAST_GAP = 32 * 2**10  # copying this much takes as long as Python does to skip it
 _LEAST_SAVED = 256 * 2**10  # likewise, for all that a part adds
+_BARE = 4  # times as much must be saved of bytes that are only copied, and not decompressed
 _MOST_KNOWN = 1024
 _GAPS_A_TRIP = 4  # a round trip that nothing overlaps costs more than one more request
 
@@ -50,7 +51,8 @@ class Parting:
             return None
         match chain.compressors:
             case ():
-                return cls(meta, None, gap, least)
+                least = max(least, _BARE * _LEAST_SAVED)
+                return cls(meta, None, gap, least) if largest >= least else None
             case (Blosc() as blosc,) if largest - usual_blocksize(blosc, largest) >= least:
                 return cls(meta, blosc, gap, least, not store.remote)  # it compresses to nothing
         return None
@@ -97,7 +99,7 @@ class Parting:
         return known[0]
 
     def _is_mostly_wanted(self, tile: Tile) -> bool:
-        held = tile.count * math.prod(tile.chunk_shape)
+        held = tile.items
         if not self.skips_padding:
             held = math.prod([self._in_bounds(run) for run in tile.runs])
         return 2 * math.prod([len(target) for target in tile.target]) > held
