@@ -15,7 +15,7 @@ from dask.utils import parse_bytes
 from xr_backend.catalog.metadata import ArrayMeta
 from xr_backend.compat.dask_arrays import sliced_sizes
 from xr_backend.indexing import positions as pos
-from xr_backend.indexing.grid import Axis
+from xr_backend.indexing.grid import Axis, largest_divisor
 
 Chunks: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -42,16 +42,11 @@ def preferred_blocks(meta: ArrayMeta, itemsize: int) -> tuple[int | tuple[int, .
             chunk = chunks.sizes[0]
             most = max(1, limit * min(sizes[n], meta.shape[n]) // nbytes // chunk)
             only_shard = sizes[n] >= meta.shape[n]
-            sizes[n] = chunk * (most if only_shard else _largest_divisor(sizes[n] // chunk, most))
+            sizes[n] = chunk * (most if only_shard else largest_divisor(sizes[n] // chunk, most))
     return tuple(
         size if axis.is_regular else _sizes(axis, length)
         for size, axis, length in zip(sizes, meta.blocks, meta.shape, strict=True)
     )
-
-
-def _largest_divisor(number: int, most: int) -> int:
-    small = [n for n in range(1, math.isqrt(number) + 1) if not number % n]
-    return max(n for n in (*small, *(number // n for n in small)) if n <= most)
 
 
 def _sizes(axis: Axis, length: int) -> tuple[int, ...]:

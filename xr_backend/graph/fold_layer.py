@@ -21,7 +21,7 @@ from xr_backend.graph.layer import LazyLayer, ViewLayer
 from xr_backend.graph.names import digest
 from xr_backend.indexing import positions as pos
 
-_DEEP = 8  # the values that a task should fold into each total, which takes 16 bytes or more
+_LEAST_FOLDED = 8  # the values that a task folds into each total, which takes 16 bytes or more
 _FAN_IN = range(4, 33)
 
 
@@ -113,7 +113,7 @@ class FoldLayer(LazyLayer):
         folding, chunks = self.reduction.folding, self.reduction.values.chunks
         indexes = list(product(*(range(len(chunks[axis])) for axis in folding.axes)))
         if folding.groups is None:
-            step = -(-_DEEP // math.prod(max(chunks[axis]) for axis in folding.axes))
+            step = -(-_LEAST_FOLDED // math.prod(max(chunks[axis]) for axis in folding.axes))
             return [(indexes[n : n + step], folding, None) for n in range(0, len(indexes), step)]
         runs: list[Any] = []
         for index, labels in zip(

@@ -25,6 +25,11 @@ def label(path: str) -> str:
     return re.sub(r"\W", "_", path.rpartition("/")[2][:64])
 
 
+def read_name(path: str, *parts: Any) -> str:
+    """That of a task which reads from the array at this path."""
+    return f"read-{label(path)}-{digest(*parts)}"
+
+
 def _spell(part: Any) -> Iterator[bytes]:
     if isinstance(part, np.ndarray):
         yield f"{part.dtype.str}{part.shape}".encode()

@@ -22,7 +22,7 @@ from xr_backend.graph.chunks import (
     preferred_blocks,
     snap,
 )
-from xr_backend.graph.names import digest, label
+from xr_backend.graph.names import digest, read_name
 from xr_backend.graph.segments import AxisSegments, Piece, PointSegments, Segment
 from xr_backend.graph.tasks import Gather
 from xr_backend.indexing import positions as pos
@@ -223,8 +223,7 @@ class SourceView(Cached):
         return self._name(*(segment.name for segment in segments))
 
     def _name(self, *what: Any) -> str:
-        variable = label(self.source.array.path)
-        return f"read-{variable}-{digest(self.source.token, *what)}"
+        return read_name(self.source.array.path, self.source.token, *what)
 
 
 def _finer(first: Axis, second: Axis) -> Axis:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -66,3 +67,9 @@ class Axis:
     def count(self, length: int) -> int:
         """How many cells an axis of this length has."""
         return self.cell_of(length - 1) + 1 if length else 0
+
+
+def largest_divisor(number: int, most: int) -> int:
+    """The longest cell, of at most `most`, that cuts this length evenly."""
+    small = [n for n in range(1, math.isqrt(number) + 1) if not number % n]
+    return max(n for n in (*small, *(number // n for n in small)) if n <= most)

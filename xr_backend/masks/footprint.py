@@ -22,7 +22,7 @@ Ints = NDArray[np.intp]
 _SPARSE = 4  # picking out a cell takes about as long as weighing so many in a row
 
 
-class Along(NamedTuple):
+class MaskedAxis(NamedTuple):
     """The positions along one axis of an array, and how that axis is cut."""
 
     positions: Positions
@@ -76,7 +76,7 @@ class Footprint:
         return len(self.shards)
 
     @classmethod
-    def of(cls, masks: Masks, axes: Sequence[Along]) -> Footprint:
+    def of(cls, masks: Masks, axes: Sequence[MaskedAxis]) -> Footprint:
         """From masks along these `axes`, none of whose positions repeats."""
         shape = tuple(axis.chunk for axis in axes)
         cells = math.prod(shape)
@@ -107,7 +107,7 @@ class Footprint:
         )
 
 
-def in_shard_order(chunks: Ints, axes: Sequence[Along]) -> tuple[Ints, Ints, Ints]:
+def in_shard_order(chunks: Ints, axes: Sequence[MaskedAxis]) -> tuple[Ints, Ints, Ints]:
     """The distinct columns of `chunks`, shard by shard: their corners, their shards, and the
     place among them of each column."""
     corners = chunks * np.array([axis.chunk for axis in axes], np.intp)[:, None]
@@ -127,7 +127,7 @@ class _Cut(NamedTuple):
     cells: Ints | None
 
 
-def _cut(region: int, box: list[range], mask: NDArray[Any], axes: Sequence[Along]) -> _Cut:
+def _cut(region: int, box: list[range], mask: NDArray[Any], axes: Sequence[MaskedAxis]) -> _Cut:
     """The mask is that part of the region's which lies in the box."""
     inside = mask if mask.dtype == bool else mask != 0
     shape = [axis.chunk for axis in axes]

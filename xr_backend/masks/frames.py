@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
-from xr_backend.masks.footprint import Along, Ints, in_shard_order
+from xr_backend.masks.footprint import Ints, MaskedAxis, in_shard_order
 
 
 class Frames(NamedTuple):
@@ -26,7 +26,7 @@ class Frames(NamedTuple):
         return self.corners.shape[1] * self.per_chunk
 
     @classmethod
-    def of(cls, axes: Sequence[Along], wanted: NDArray[np.bool_]) -> Frames:
+    def of(cls, axes: Sequence[MaskedAxis], wanted: NDArray[np.bool_]) -> Frames:
         """From the outer product of the axes' positions, and which of those are `wanted`."""
         if not axes:
             return cls(np.empty((0, 1), np.intp), 1, range(1))

@@ -12,7 +12,7 @@ from xr_backend.codecs.sharding import WholeShard
 from xr_backend.indexing import positions as pos
 from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Group
-from xr_backend.masks.footprint import Along, Footprint
+from xr_backend.masks.footprint import Footprint, MaskedAxis
 from xr_backend.masks.frames import Frames
 from xr_backend.masks.totals import Totals
 from xr_backend.memory.cuda import allocating, is_on_device
@@ -41,13 +41,13 @@ def can_reduce(source: Source) -> bool:
     )
 
 
-def along(source: Source, axis: int, positions: Positions) -> Along:
+def along(source: Source, axis: int, positions: Positions) -> MaskedAxis:
     meta = source.array.meta
-    return Along(positions, meta.chunks[axis].sizes[0], meta.shards[axis])
+    return MaskedAxis(positions, meta.chunks[axis].sizes[0], meta.shards[axis])
 
 
 @dataclass(frozen=True, eq=False)
-class Reduction:
+class MaskedReduction:
     """The totals of some frames of a source, over some of a footprint's patches."""
 
     kept: dict[int, Positions]  # along each axis that is not reduced, in order
@@ -95,7 +95,7 @@ class Reduction:
 def reduce_block(
     block: Any, footprint: Footprint, wanted: NDArray[np.bool_], fold: Fold, compiled: bool
 ) -> Any:
-    """As `Reduction.run`, for a block of `(*frames, *cells)` that is the footprint's one patch."""
+    """As `MaskedReduction.run`, for a block `(*frames, *cells)`, the footprint's one patch."""
     count = wanted.size
     numbers = pos.compact(np.where(wanted.reshape(-1), np.arange(count), count))
     if not is_on_device(block):

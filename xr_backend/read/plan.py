@@ -84,6 +84,15 @@ class Tile:
         self.is_whole = all(run.is_whole for run in runs)
         self.target = [run.target for run in runs]
 
+    @property
+    def stack_shape(self) -> tuple[int, ...]:
+        return self.count, *self.chunk_shape
+
+    @property
+    def items(self) -> int:
+        """How many values its chunks hold, wanted or not."""
+        return math.prod(self.stack_shape)
+
     def pick(self, table: NDArray[np.int64]) -> NDArray[np.int64]:
         """A row for each chunk of the stack, from a table that has one for each of the shard."""
         if len(self.runs) == len(self.layout):  # each group is one axis, so they are in order

@@ -13,6 +13,11 @@ from numpy.typing import NDArray
 Step = Callable[[NDArray[Any]], NDArray[Any]]
 
 
+def swapped_width(dtype: np.dtype) -> int:
+    """That of the words whose bytes must be reversed to make it native, or 0."""
+    return 0 if dtype.isnative else dtype.itemsize // (2 if dtype.kind == "c" else 1)
+
+
 @dataclass(frozen=True, eq=False)
 class Transform:
     """From stored bits, in either byte order, to values of `dtype`.

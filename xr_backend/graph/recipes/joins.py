@@ -15,7 +15,7 @@ from xr_backend.graph.recipes.steps import Concatenated
 from xr_backend.graph.recipes.stored import Stored, layer_of, view_array
 from xr_backend.graph.views import Joined
 
-_DEEPEST = 12  # joins within joins. All that walks a view recurses, and so does pickle.
+_MOST_NESTED = 12  # joins within joins. All that walks a view recurses, and so does pickle.
 
 
 def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Array | None:
@@ -72,5 +72,5 @@ def _as_view(arrays: Sequence[Any], axis: int) -> Array | None:
     chunks = (*arrays[0].chunks[:axis], along, *arrays[0].chunks[axis + 1 :])
     view = Joined.of([array.dask.layers[array.name].view for array in arrays], axis)
     late = any(each.layer.late for each in recipes)
-    fits = view.depth <= _DEEPEST
+    fits = view.depth <= _MOST_NESTED
     return view_array(type(arrays[0]), view, chunks, annotations, late=late) if fits else None

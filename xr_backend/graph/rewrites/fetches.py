@@ -68,12 +68,12 @@ def _suits(source: Source) -> bool:
 def _fetch_task(task: ReadTask, source: Source, count: FetchCount) -> GraphNode:
     assert isinstance(task.func, Read)
     key = f"fetch-{label(source.array.path)}-{digest(task.key)}"
-    fetch = Fetch(key, task.func, count)
+    fetch = FetchForRead(key, task.func, count)
     return UnfusedTask(key, fetch, task.args[0], TaskRef(_READ_AHEAD), _data_producer=True)
 
 
 @dataclass(frozen=True, eq=False)
-class Fetch:
+class FetchForRead:
     """Given a source, gives the stored chunks of a read; None if the read is to fetch them."""
 
     key: str
@@ -122,7 +122,7 @@ class _NewReadAhead(DataNode):
             (task.func.key, partial(task.func.pending, source.value))
             for task in tasks.values()
             if isinstance(task, UnfusedTask)
-            and isinstance(task.func, Fetch)
+            and isinstance(task.func, FetchForRead)
             and isinstance(source := tasks.get(task.args[0].key), DataNode)
         )
 

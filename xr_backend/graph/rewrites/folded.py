@@ -13,7 +13,7 @@ from dask.typing import Key
 
 from xr_backend.graph.fold_tasks import Folding
 from xr_backend.graph.folded_read import FoldedRead
-from xr_backend.graph.names import digest, label
+from xr_backend.graph.names import read_name
 from xr_backend.graph.rewrites.unshared import Tasks, references
 from xr_backend.graph.tasks import Gather, ReadTask, plain_read
 from xr_backend.indexing import positions as pos
@@ -42,7 +42,7 @@ def fold_reads(layers: list[Tasks], needed: Set[Key], sources: Mapping[Key, Sour
             continue
         foldings = tuple(user.func for user in users if isinstance(user.func, Folding))
         folded = ReadTask(
-            f"read-{label(sources[source].array.path)}-{digest(*(user.key for user in users))}",
+            read_name(sources[source].array.path, *(user.key for user in users)),
             FoldedRead(read.segments, read.task_count, dims, shape, foldings),
             TaskRef(source),
             *(weights for user in users for weights in user.args[1:]),

@@ -17,7 +17,7 @@ from dask.task_spec import Alias, GraphNode, Task, TaskRef
 from dask.typing import Key
 
 from xr_backend.graph.chunks import block_limit
-from xr_backend.graph.names import digest, label
+from xr_backend.graph.names import digest, read_name
 from xr_backend.graph.segments import Points
 from xr_backend.graph.tasks import Gather, Read, ReadTask, plain_read
 from xr_backend.indexing import positions as pos
@@ -117,7 +117,7 @@ class _Narrowing:
 
 def read_key(source: Source, source_key: Key, read: Read) -> str:
     names = (segment.name for segment in read.segments)
-    return f"read-{label(source.array.path)}-{digest(source_key, *names)}"
+    return read_name(source.array.path, source_key, *names)
 
 
 def read_taking(wide: ReadTask, taken: Sequence[Positions]) -> Read:

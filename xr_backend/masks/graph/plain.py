@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from xr_backend.compat.dask_arrays import meta_of
 from xr_backend.indexing.grid import Axis
-from xr_backend.masks.footprint import Along, Footprint
+from xr_backend.masks.footprint import Footprint, MaskedAxis
 from xr_backend.masks.graph.totals import Box, Weighing, boxes, footprint_node, totals_array
 from xr_backend.masks.reduce import reduce_block
 from xr_backend.memory.cuda import is_on_device, load_cupy
@@ -26,7 +26,7 @@ def plain_totals(array: Array, job: Weighing) -> Array:
     nodes, compiled = {}, Options.resolve().kernels == "compiled"
     for index, box in boxes(tuple(array.chunks[dim] for dim in job.reduced)):
         if all(box):
-            axes = [Along(range(n), n, Axis.regular(n)) for n in map(len, box)]
+            axes = [MaskedAxis(range(n), n, Axis.regular(n)) for n in map(len, box)]
             if footprint := Footprint.of(job.masks.take(box), axes):
                 nodes[index] = footprint_node(footprint)
 

@@ -27,7 +27,7 @@ from xr_backend.indexing.positions import Positions
 from xr_backend.indexing.selection import Selection
 from xr_backend.masks.footprint import Footprint
 from xr_backend.masks.graph.totals import Box, Weighing, footprint_node, merged, totals_array
-from xr_backend.masks.reduce import Reduction, along, can_reduce
+from xr_backend.masks.reduce import MaskedReduction, along, can_reduce
 from xr_backend.memory.cuda_prototype import CuPyPrototype
 from xr_backend.read.cuda.choice import choose
 from xr_backend.read.plan import Plan
@@ -38,7 +38,7 @@ from xr_backend.read.source import Source
 class Reduce(Reducer):
     """Given a source and a footprint, the totals of a block whose dims are in this `order`."""
 
-    reduction: Reduction
+    reduction: MaskedReduction
     order: tuple[int, ...]  # of the dims, among the reduction's frames
     task_count: int  # as for a `Read`
 
@@ -164,7 +164,7 @@ class _Builder:
                 for axis, (dims, all_of_them) in indexes.items()
             }
             for patches in shares:
-                reduction = Reduction(positions, wanted.transpose(stored), patches, job.fold)
+                reduction = MaskedReduction(positions, wanted.transpose(stored), patches, job.fold)
                 yield Reduce(reduction, order, task_count), TaskRef(source_key(source)), node.ref()
 
         layers = source_layers([source])

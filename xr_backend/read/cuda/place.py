@@ -16,7 +16,7 @@ from xr_backend.indexing.positions import as_array
 from xr_backend.memory.cuda import fits_device
 from xr_backend.memory.pinned import send
 from xr_backend.read.cuda.launch import THREADS, as_argument, grid_for, launch
-from xr_backend.read.transform import Transform
+from xr_backend.read.transform import Transform, swapped_width
 
 MAX_MISSING = 8
 _COPY, _TRUTH, _FILL, _UNPACK = 0, 1, 2, {"i": 3, "u": 4, "f": 5}
@@ -78,7 +78,7 @@ class Rule:
     def copying(cls, dtype: np.dtype) -> Rule:
         """Copy values of this type, into native byte order. A boolean becomes 0 or 1."""
         action = _TRUTH if dtype.kind == "b" else _COPY
-        return cls(action, dtype.itemsize, dtype.itemsize, _swapped(dtype))
+        return cls(action, dtype.itemsize, dtype.itemsize, swapped_width(dtype))
 
     @classmethod
     def filling(cls, value: NDArray[Any], *, masked: bool = False) -> Rule:
@@ -122,7 +122,7 @@ def rule_of(transform: Transform, stored: np.dtype) -> Rule | None:
         _UNPACK[packed.kind],
         packed.itemsize,
         dtype.itemsize,
-        _swapped(stored),
+        swapped_width(stored),
         single=work.itemsize == 4,
         quieting=converts or scale is not None or offset is not None,
         scale=scale,
@@ -217,7 +217,3 @@ def _divisor(number: int) -> tuple[int, int]:
     """`n * factor >> shift` is `n // number` below 2**31 (Granlund and Montgomery, 1994)."""
     shift = 31 + (number - 1).bit_length()
     return -(-(1 << shift) // number), shift
-
-
-def _swapped(dtype: np.dtype) -> int:
-    return 0 if dtype.isnative else dtype.itemsize // (2 if dtype.kind == "c" else 1)

@@ -16,7 +16,6 @@ from xr_backend.read.cuda.values import (
     DeviceSink,
     Values,
     dense_strides,
-    stack_shape,
     wanted_shape,
 )
 from xr_backend.read.host import stacks
@@ -62,7 +61,7 @@ class Uploader(Batching[_Staged]):
 
     def _stack_shape(self, tile: Tile) -> tuple[int, ...] | None:
         """None unless the tile crosses as the stack that it is."""
-        return stack_shape(tile) if self._whole or tile.is_whole else None
+        return tile.stack_shape if self._whole or tile.is_whole else None
 
     def _size(self, tile: Tile) -> int:
         return math.prod(self._stack_shape(tile) or wanted_shape(tile)) * self._dtype.itemsize

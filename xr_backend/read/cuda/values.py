@@ -44,7 +44,7 @@ class DeviceBatch:
     def stacks(self) -> Iterator[tuple[Tile, Any]]:
         """Each tile and all of its chunks, transformed, as a CuPy array. The read is `whole`."""
         for each in self.tiles:
-            stack = load_cupy().empty(stack_shape(each.tile), self.source.dtype)
+            stack = load_cupy().empty(each.tile.stack_shape, self.source.dtype)
             self._place([each], [Box.of(stack)], _whole_box)
             yield each.tile, stack
 
@@ -65,7 +65,7 @@ class DeviceBatch:
             masks = send(np.concatenate([holes.ravel() for _, holes, _ in holed]))
             address, moves = masks.data.ptr, []
             for tile, holes, target in holed:
-                strides = np.broadcast_to(holes, stack_shape(tile)).strides
+                strides = np.broadcast_to(holes, tile.stack_shape).strides
                 moves.append((box(tile, address, strides), target))
                 address += holes.size
             place(moves, Rule.filling(np.array(blank, self.source.dtype), masked=True))
@@ -101,12 +101,8 @@ def _strided_box(shape: Sequence[int], address: int, strides: Sequence[int]) -> 
     return Box(address, list(map(Walk, map(range, shape), strides)))
 
 
-def stack_shape(tile: Tile) -> tuple[int, ...]:
-    return tile.count, *tile.chunk_shape
-
-
 def _whole_box(tile: Tile, address: int, strides: Sequence[int]) -> Box:
-    return _strided_box(stack_shape(tile), address, strides)
+    return _strided_box(tile.stack_shape, address, strides)
 
 
 def _wanted_box(tile: Tile, address: int, strides: Sequence[int]) -> Box:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from functools import partial
@@ -247,7 +246,7 @@ def _length(spans: Sequence[Span]) -> int:
 
 
 def decoded_size(array: StoredArray, tile: Tile) -> int:
-    return tile.count * math.prod(tile.chunk_shape) * array.meta.dtype.itemsize
+    return tile.items * array.meta.dtype.itemsize
 
 
 def _check_length(size: int, expected: int) -> None:

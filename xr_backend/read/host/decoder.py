@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Sequence
 
 import numpy as np
@@ -99,4 +98,4 @@ def decode_tile(
 
 def _room(meta: ArrayMeta, tile: Tile) -> NDArray[np.uint8]:
     itemsize = 0 if meta.dtype.hasobject else meta.dtype.itemsize
-    return _SCRATCH.array((tile.count * math.prod(tile.chunk_shape) * itemsize,), np.uint8)
+    return _SCRATCH.array((tile.items * itemsize,), np.uint8)

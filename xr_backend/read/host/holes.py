@@ -55,7 +55,7 @@ class HoleWatch:
 
 def _any_wanted(tile: Tile, holes: NDArray[np.bool_]) -> bool:
     """Something is wanted of each of a tile's chunks, but not of each chunk nested in those."""
-    shape = tile.count, *tile.chunk_shape
+    shape = tile.stack_shape
     if holes.size <= tile.count:
         return bool(holes.any())
     return bool(stacks.wanted_values(tile, np.broadcast_to(holes, shape)).any())

@@ -19,7 +19,7 @@ from xr_backend.kernels import native
 from xr_backend.kernels.native import Codec, Codecs, Format, Placing, Rule
 from xr_backend.read.plan import Tile
 from xr_backend.read.stages import Pieces
-from xr_backend.read.transform import Transform
+from xr_backend.read.transform import Transform, swapped_width
 
 _CODECS = {
     Zstd: Codec.ZSTD,
@@ -45,7 +45,7 @@ def suits(array: StoredArray) -> bool:
 
 def rule_of(transform: Transform, stored: np.dtype, result: np.dtype) -> Rule | None:
     """From values in the byte order of `stored`. None if the kernel cannot promise NumPy's bits."""
-    swapped = 0 if stored.isnative else stored.itemsize // (2 if stored.kind == "c" else 1)
+    swapped = swapped_width(stored)
     if (work := transform.work) is None:
         return Rule(swapped) if result == stored.newbyteorder("=") else None
     if transform.packed not in _LETTERS or result not in _LETTERS or result.kind != "f":

@@ -58,7 +58,7 @@ class BlockSink:
 
     def note_holes(self, tile: Tile, holes: NDArray[np.bool_]) -> None:
         if self._holes is not None:
-            self._holes.append((tile, np.broadcast_to(holes, (tile.count, *tile.chunk_shape))))
+            self._holes.append((tile, np.broadcast_to(holes, tile.stack_shape)))
 
     def _may_land(self, tile: Tile) -> bool:
         return self._raw and tile.is_whole and tile.layout[:1] == (tile.count,)

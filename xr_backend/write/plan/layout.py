@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from xr_backend.errors import MetadataError
+from xr_backend.indexing.grid import largest_divisor
 
 Shape = tuple[int, ...]
 
@@ -84,7 +85,9 @@ def fit(shape: Shape, unit: Shape, block: Shape, items: int, *, grow: bool = Tru
     room = max(1, items // math.prod(unit))
     for axis, count in enumerate(counts):
         if (most := max(1, room * count // math.prod(counts))) < count:
-            counts[axis] = _divisor(count, most) if count < whole[axis] else _power_of_two(most)
+            counts[axis] = (
+                largest_divisor(count, most) if count < whole[axis] else _power_of_two(most)
+            )
             grow = False
     for axis in reversed(range(len(counts))) if grow else ():
         times = max(1, room // math.prod(counts))
@@ -99,13 +102,8 @@ def split(box: Shape, itemsize: int, exact: Sequence[bool]) -> Shape:
     while math.prod(chunk) * itemsize > CHUNK_BYTES and max(chunk, default=1) > 1:
         axis = chunk.index(max(chunk))
         half = -(-chunk[axis] // 2)
-        chunk[axis] = _divisor(box[axis], half) if exact[axis] else half
+        chunk[axis] = largest_divisor(box[axis], half) if exact[axis] else half
     return tuple(chunk)
-
-
-def _divisor(number: int, most: int) -> int:
-    small = [n for n in range(1, math.isqrt(number) + 1) if not number % n]
-    return max(n for n in (*small, *(number // n for n in small)) if n <= most)
 
 
 def _power_of_two(most: int) -> int:
