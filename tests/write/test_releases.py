@@ -32,7 +32,7 @@ def content():
     )
 
 
-@pytest.mark.parametrize("release", ["0.1.0"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0"])
 def test_it_still_opens(release):
     assert_stored(FIXTURES / f"{release}.zarr", content())
 
