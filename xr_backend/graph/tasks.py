@@ -92,7 +92,7 @@ def task_width(task_count: int) -> int:
     from the start or while the last of them run."""
     worker = current_worker()
     cores = min(CORES, worker.state.nthreads) if worker else CORES
-    return min(cores, -(-2 * cores // task_count))
+    return 2 if cores < task_count < 2 * cores else -(-cores // task_count)
 
 
 def current_worker() -> Any:
