@@ -84,8 +84,10 @@ def peak_bytes() -> int:
 
 
 def time_once(
-    name: str, contender: str, url: str, warmup: str, scratch: str
+    name: str, contender: str, url: str, warmup: str, scratch: str, needed_mb: float
 ) -> tuple[Timing, np.ndarray | None]:
+    """It first touches as much memory as it `needed` before. A virtual machine gives free memory
+    back to its host, and whoever touches that next may wait longer than the work takes."""
     warnings.simplefilter("ignore")
     tempfile.tempdir = scratch
     row = ROWS[name]
@@ -93,6 +95,7 @@ def time_once(
         if contender in READERS or contender in row.cores:
             warm_up(OURS if contender in row.cores else contender, warmup, {})
         work = row.contenders[contender](url)
+        np.ones(int(1.25e6 * needed_mb), np.uint8)
         with suppress(OSError):  # Linux can forget the peak of the set-up
             Path("/proc/self/clear_refs").write_text("5")
         resident = psutil.Process().memory_info().rss
@@ -139,12 +142,13 @@ def measure(name: str, contenders: list[str], data: Path, repeats: int) -> Outco
         url = f"{server.url}/{store.name}" if row.remote else str(store)
         for contender in filter(outcome.worth_timing, turns * repeats):
             server.served.clear()
+            needed = outcome.timings.get(contender, Timing(0, 0)).peak_mb
             try:
                 with (
                     tempfile.TemporaryDirectory(dir=data) as scratch,
                     fresh_process(row.cores.get(contender)) as process,
                 ):
-                    call = process.submit(time_once, name, contender, url, warmup, scratch)
+                    call = process.submit(time_once, name, contender, url, warmup, scratch, needed)
                     timing, evidence = call.result()
             except Exception as error:  # that a peer cannot do the job is a result too
                 outcome.disqualify(contender, "fails")
