@@ -86,6 +86,19 @@ def compressor_of(rng, codec, itemsize, nbytes):
     return samples.blosc(codec[0]), encode
 
 
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
+def test_bit_rounding_is_no_step_of_a_read(tmp_path, zarr_format, not_on_the_host):
+    values = np.random.default_rng(0).standard_normal((20, 30), "f4")
+    rounding = numcodecs.BitRound(9) if zarr_format == 2 else numcodec("bitround", keepbits=9)
+    stored = zarr.create_array(
+        tmp_path, data=values, chunks=(8, 16), filters=[rounding], zarr_format=zarr_format
+    )
+    array = xb.open_array(tmp_path, **DEVICE)
+    with not_on_the_host:
+        assert_same_bits(array[...].get(), stored[...])
+
+
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("codec", [*BLOSC, *PLAIN], ids=str)
 def test_dtypes_layouts_and_selections(tmp_path, codec, seed, small_batches, not_on_the_host):

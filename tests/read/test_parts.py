@@ -19,7 +19,7 @@ from numcodecs import Blosc
 import xr_backend as xb
 from tests import cases, frames
 from tests.cases import assert_same_bits, choose
-from tests.catalog.samples import CRC, LITTLE, blosc, codec, parse, v3_array
+from tests.catalog.samples import CRC, LITTLE, blosc, codec, numcodec, parse, v3_array
 from tests.faults.conftest import age
 from tests.frames import open_with, write_levels
 from xr_backend.catalog.index import ChunkIndex
@@ -134,6 +134,28 @@ def test_one_level_costs_little_and_explain_says_so(web, compressor, remote, chu
             assert_same_bits(xb.to_host(level.compute()).values, values[:, 21])
         assert counted.bytes_read < stored / 15
         assert (counted.requests, counted.chunks_decoded) == (2 * (1 + tables), 2)
+
+
+@KINDS
+@BOTH
+@pytest.mark.parametrize("layout", ["v2", "v2-fortran", "v3", "v3-transposed"])
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not in")
+def test_bit_rounding_is_no_step_of_a_read(tmp_path, parts, compressor, kernels, layout):
+    values = np.random.default_rng(0).standard_normal((2, 37, 91, 180), "f4")
+    rounding, key = numcodecs.BitRound(9), np.s_[:, 21] if "-" not in layout else np.s_[..., 7]
+    if layout.startswith("v2"):
+        how = {"zarr_format": 2, "order": "F" if "-" in layout else "C"}
+        how |= {"filters": [rounding], "compressors": compressor}
+    else:
+        turn = [codec("transpose", order=[3, 2, 1, 0])] * ("-" in layout)
+        blosc = zarr.codecs.BloscCodec(cname="zstd", clevel=1, blocksize=2**15)
+        how = {"filters": [*turn, numcodec("bitround", keepbits=9)]}
+        how |= {"compressors": compressor and blosc}
+    rounded = zarr.create_array(tmp_path, data=values, chunks=(1, 37, 91, 180), **how)[...]
+    array = frames.open_with(kernels, tmp_path)
+    assert_same_bits(array[key], rounded[key])
+    assert len(parts) == 2
+    assert_same_bits(array[...], rounded)
 
 
 @pytest.mark.gpu

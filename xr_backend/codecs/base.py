@@ -75,6 +75,7 @@ class Size(NamedTuple):
 
 class Codec:
     name: str
+    only_encodes = False  # whether decoding leaves all as it is, so that a read may skip it
 
     def configuration(self) -> Configuration | None:
         """Its settings, as numcodecs spells them. None if it is not written to new arrays."""

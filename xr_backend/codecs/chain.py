@@ -39,6 +39,11 @@ class Chain:
         return (*self.filters, self.serializer, *self.compressors)
 
     @property
+    def decompressors(self) -> tuple[BytesCodec, ...]:
+        """The compressors that a read must undo."""
+        return tuple(codec for codec in self.compressors if not codec.only_encodes)
+
+    @property
     def in_place(self) -> bool:
         """Whether `decode` returns its scratch memory, in C order and native byte order."""
         plain = self.serializer
@@ -47,8 +52,8 @@ class Chain:
     @property
     def is_strided(self) -> bool:
         """Whether a chunk, once decompressed, is just its values with the axes in some order."""
-        transposes = all(isinstance(codec, Transpose) for codec in self.filters)
-        return transposes and isinstance(self.serializer, Plain)
+        moves = all(isinstance(codec, Transpose) or codec.only_encodes for codec in self.filters)
+        return moves and isinstance(self.serializer, Plain)
 
     @property
     def stored_dtype(self) -> np.dtype:
@@ -60,7 +65,8 @@ class Chain:
         shape = self._shapes(shape)[-1]
         strides = tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
         for codec in reversed(self.filters):
-            strides = cast(Transpose, codec).decoded_shape(strides)
+            if isinstance(codec, Transpose):
+                strides = codec.decoded_shape(strides)
         return strides
 
     def view(self, raw: NDArray[np.uint8], count: int, shape: Shape) -> NDArray[Any]:

@@ -28,6 +28,7 @@ class BitRound(ArrayCodec):
     """Rounds floats to `keepbits` bits of mantissa, ties to even. Decoding has nothing to do."""
 
     name = "bitround"
+    only_encodes = True
 
     keepbits: int
     dtype: np.dtype
@@ -59,6 +60,7 @@ class BitRoundBytes(BytesCodec):
     """The same, as a v2 filter."""
 
     name = "bitround"
+    only_encodes = True
 
     keepbits: int
     dtype: np.dtype

@@ -49,7 +49,7 @@ class Parting:
         # Characters are checked as they are decoded, and so would be those that never were.
         if meta.dtype.kind not in "biufcmMS" or (store.checks_objects and meta.sharding is None):
             return None
-        match chain.compressors:
+        match chain.decompressors:
             case ():
                 least = max(least, _BARE * _LEAST_SAVED)
                 return cls(meta, None, gap, least) if largest >= least else None

@@ -44,7 +44,7 @@ class Framing:
 def framing_of(meta: ArrayMeta) -> Framing | None:
     """None if there is nothing to decompress. Raises `Undecodable` if only the host can."""
     chain, checksums = meta.chain, list[Checksum]()
-    steps = list(chain.compressors)
+    steps = list(chain.decompressors)
     while steps and isinstance(last := steps[-1], Checksum):
         checksums.insert(0, last)
         steps.pop()

@@ -74,7 +74,7 @@ class ChunkKernel:
     @classmethod
     def of(cls, array: StoredArray) -> ChunkKernel | None:
         chain = array.meta.chain
-        if suits(array) and chain.is_strided and (codecs := codecs_of(chain.compressors)):
+        if suits(array) and chain.is_strided and (codecs := codecs_of(chain.decompressors)):
             return cls(array, codecs)
         return None
 
