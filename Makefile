@@ -25,8 +25,8 @@ format: ## fix what ruff can
 ci: ## run all that CI runs, or the jobs in ARGS (see ci/job.sh)
 	@ARGS= MAKEFLAGS= ci/all.sh $(ARGS)
 
-bench: ## time xr_backend beside other readers; a full run redraws docs/benchmark.png
-	@$(IN) bench python -m benchmarks $(or $(ARGS),--plot docs/benchmark.png)
+bench: ## time xr_backend beside other readers; the chart goes to build/benchmark.png
+	@$(IN) bench python -m benchmarks $(or $(ARGS),--plot build/benchmark.png)
 
 bench-gil: ## measure how much of each load holds the GIL
 	@$(IN) bench python -m benchmarks.gil $(ARGS)
