@@ -83,7 +83,8 @@ bool unwrap(Codec *codec, Bytes *in, Size size) {
 /* Decodes block after block, until the `wanted` bytes are there.
  *
  * Without a checksum, much damage shows only in that a block decodes to a wrong size. Writers end
- * blocks at multiples of ZSTD_STRIDE, so this stops at no other place, and still finds that. */
+ * blocks at multiples of ZSTD_STRIDE, so this stops at no other place. It then misses only a size
+ * that is wrong by such a multiple. */
 static bool zstd_start(void *context, Bytes in, uint8_t *out, Size size, Size wanted) {
     size_t done = 0;
     if (libraries.zstd_begin(context)) return false;
