@@ -34,7 +34,7 @@ class Row:
     # Untimed: turns what the timed call returned into numbers that must match the oracle's.
     # The oracle is zarr-python, or in a row without it the first peer.
     evidence: Callable[[Any], np.ndarray] = sample
-    on_request: bool = False  # so slow or large that it runs only when --only asks for it
+    on_request: bool = False  # so slow or large that it runs only with --all, or if --only names it
     # Given a contender's name and a tiny store's URL: what it runs in, such as a cluster.
     setting: Callable[[str, str], AbstractContextManager[Any]] = lambda *_: nullcontext()
     cores: Mapping[str, int] = field(default_factory=dict)  # for contenders that get only so many
